@@ -1,0 +1,1 @@
+"""From a volume to five flattened B-scans, kept on disk."""

@@ -1,0 +1,1 @@
+"""Scans and sheets, as hospitals export them."""

@@ -1,0 +1,8 @@
+"""What hospitals and the coordinator share: settings, messages, the model and its metrics."""
+
+import os
+
+# Flower reads these when it is imported, so they are set before any other module loads.
+os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+os.environ["FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"] = "1"

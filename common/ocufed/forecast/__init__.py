@@ -1,0 +1,1 @@
+"""The parallel-hyperplane forecast: its head, losses, calibration and metrics."""

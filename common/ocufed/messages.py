@@ -1,0 +1,72 @@
+"""The one exchange: the coordinator asks every site, and gets the sum of their replies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Generic, Protocol, TypeVar
+
+from numpy.typing import NDArray
+from pydantic import NonNegativeInt
+
+from ocufed.records import Record
+
+Array = NDArray[Any]
+
+# Large flat float32 arrays that go with a request, by role: "trunk", "branch" and so on.
+Attachments = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Arrays that add up over sites. An integer array holds counts, which are never negative."""
+
+    def arrays(self) -> dict[str, Array]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+class Release(Record):
+    """The small, declared part of a reply that stays the site's own. This one is empty."""
+
+
+S = TypeVar("S", bound=Sums)
+R = TypeVar("R", bound=Release)
+
+
+class Request(Record, Generic[S, R]):
+    """A question for all sites. Subclasses bound every field, since sites must not trust it."""
+
+    round: NonNegativeInt
+
+    def zeros(self, attachments: Attachments) -> S:
+        """The reply of a site with nothing to add. It fixes every reply's shapes and types."""
+        raise NotImplementedError
+
+    def parse_release(self, text: str) -> R:
+        """Check a site's release, given as JSON."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Reply(Generic[S, R]):
+    """One site's answer."""
+
+    sums: S
+    release: R | None = None
+
+
+@dataclass(frozen=True)
+class Total(Generic[S, R]):
+    """All that study logic sees of an exchange."""
+
+    sums: S
+    sites: tuple[str, ...]
+    releases: Mapping[str, R]
+
+
+class Federation(Protocol):
+    """The sites, as study logic sees them."""
+
+    def ask(self, request: Request[S, R], attachments: Attachments) -> Total[S, R]:
+        """Wait until a quorum of sites has given valid replies, and return their total."""
+
+    def round_finished(self, round: int) -> None:
+        """Note that `round` is safely checkpointed."""

@@ -1,0 +1,23 @@
+"""The base of all values that are typed by users, sent between machines or stored."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+
+class Record(BaseModel):
+    """Immutable and finite. An unknown key is an error that suggests the nearest one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_nearest_key(cls, given: Any) -> Any:
+        known = list(cls.model_fields)
+        for key in given if isinstance(given, dict) else ():
+            if key not in known:
+                nearest = get_close_matches(str(key).lower(), known, n=1)
+                hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Use {', '.join(known)}."
+                raise ValueError(f"unknown key '{key}'. {hint}")
+        return given

@@ -1,0 +1,13 @@
+"""The prepared scan: what every scanner's volume is brought to before the model sees it."""
+
+SLICES = 5
+SLICE_GAP_MM = 0.12
+
+ROWS = 128
+COLUMNS = 256
+WIDTH_MM = 5.12
+ABOVE_MM = 0.48  # kept above the flattened Bruch's membrane
+BELOW_MM = 0.16  # kept below it
+
+# Raised whenever preparing the same file gives other pixels.
+PREPARATION_VERSION = 1

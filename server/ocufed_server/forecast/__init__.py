@@ -1,0 +1,1 @@
+"""The forecast study, as the coordinator runs it on totals."""

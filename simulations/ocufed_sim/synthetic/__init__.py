@@ -1,0 +1,1 @@
+"""Synthetic eyes that age, seen through different scanners."""
