@@ -11,7 +11,7 @@ from ocufed.records import Record
 
 Array = NDArray[Any]
 
-# Large flat float32 arrays that go with a request, by role: "trunk", "branch" and so on.
+# Large flat arrays that go with a request, by role: "trunk", "branch" and so on.
 Attachments = Mapping[str, Array]
 
 
