@@ -1,0 +1,47 @@
+"""What reading a folder of scans gives: usable volumes, and files left out with a reason."""
+
+import datetime
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Side = Literal["L", "R"]
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One usable volume."""
+
+    key: int  # in the store
+    path: Path  # the first file, where there is one file a B-scan
+    patient_id: str
+    eye: Side
+    date: datetime.date
+    scanner: str  # manufacturer and model only, since it leaves the site
+    protocol: str = ""  # the protocol name and the series description
+    b_scans: int = 0
+    width_mm: float = 0.0  # along a B-scan
+    height_mm: float = 0.0  # across the B-scans; 0 where the file does not say
+    depth_mm: float = 0.0
+    time: datetime.time | None = None
+    fingerprint: str = ""  # of the prepared pixels: equal for copies of one scan
+
+
+@dataclass(frozen=True)
+class UnfiledScan:
+    """A volume to forecast from, which need not say whose it is or when it was taken."""
+
+    key: int
+    path: Path
+    patient_id: str  # empty where unknown
+    eye: Side | None
+    date: datetime.date | None
+    scanner: str
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file left out. Reasons are a few fixed sentences, so that they can be counted."""
+
+    path: Path
+    reason: str
