@@ -1,0 +1,77 @@
+"""A synthetic hospital: a folder of DICOM files and an outcome sheet."""
+
+import csv
+import datetime
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from ocufed.terminal import track
+from ocufed_sim.synthetic.course import Course, Population, draw_courses
+from ocufed_sim.synthetic.dicom import write_volume
+from ocufed_sim.synthetic.retina import Lesions, Retina
+from ocufed_sim.synthetic.scanners import SCANNERS, take_volume
+
+
+@dataclass(frozen=True)
+class SitePlan:
+    """Everything that decides a synthetic site's content."""
+
+    name: str
+    scanner: str = "Aster"
+    patients: int = 100
+    seed: int = 0
+    labelled: bool = True  # otherwise its outcomes only score the model
+    population: Population = field(default_factory=Population)
+    lesions: Lesions = field(default_factory=Lesions)
+
+    def courses(self) -> Iterator[dict[str, Course]]:
+        """Each patient's eyes, without drawing a scan."""
+        return (draw_courses(self.population, self.rng(index)) for index in range(self.patients))
+
+    def rng(self, patient: int, stream: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.seed, zlib.crc32(self.name.encode()), patient, stream])
+
+
+def write_site(folder: Path, plan: SitePlan) -> Path:
+    """Write the site into `folder`, on all cores, and return `folder`."""
+    jobs = (
+        delayed(_write_patient)(folder, plan, index, courses)
+        for index, courses in enumerate(plan.courses())
+    )
+    patients = Parallel(n_jobs=-1, return_as="generator")(jobs)
+    rows = [row for eyes in track(patients, f"Drawing {plan.name}", plan.patients) for row in eyes]
+    if not plan.labelled:
+        (folder / "site.yaml").write_text("outcomes_use: evaluate\n")
+    with (folder / "outcomes.csv").open("w", newline="") as sheet:
+        header = ("patient_id", "eye", "conversion_date", "last_visit_date")
+        csv.writer(sheet).writerows([header, *rows])
+    return folder
+
+
+def _write_patient(
+    folder: Path, plan: SitePlan, index: int, courses: dict[str, Course]
+) -> list[tuple[str, ...]]:
+    """Write one patient's scans, and return their rows of the outcome sheet."""
+    rng = plan.rng(index, stream=1)
+    scanner = SCANNERS[plan.scanner]
+    patient_id = f"{plan.name[:3].upper()}{plan.seed}-{index:05d}"
+    enrolled = datetime.date(2014, 1, 1) + datetime.timedelta(int(rng.integers(1500)))
+
+    def date(time: float) -> datetime.date:
+        return enrolled + datetime.timedelta(round(time * 365.25))
+
+    rows: list[tuple[str, ...]] = []
+    for side, course in courses.items():
+        retina = Retina(course, plan.lesions, rng)
+        for time in course.visits:
+            volume = take_volume(retina, time, scanner, rng)[..., :: 1 if side == "R" else -1]
+            path = folder / "scans" / patient_id / f"{side}-{date(time)}.dcm"
+            write_volume(path, volume, scanner, patient_id, side, date(time))
+        converted = "" if course.conversion_visit is None else str(date(course.conversion_visit))
+        rows.append((patient_id, side, converted, str(date(course.dry_visits[-1]))))
+    return rows
