@@ -14,7 +14,7 @@ class Record(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _suggest_nearest_key(cls, given: Any) -> Any:
-        known = list(cls.model_fields)
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
             if key not in known:
                 nearest = get_close_matches(str(key).lower(), known, n=1)

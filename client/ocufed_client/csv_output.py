@@ -1,0 +1,26 @@
+"""Writing tables that are safe to open in a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ocufed.files import write_atomically
+
+Value = str | int | float | None
+
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Value]]) -> None:
+    """Replace `path` with a UTF-8 table. None is an empty cell."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in (header, *rows))
+    write_atomically(path, text.getvalue().encode(errors="backslashreplace"))
+
+
+def _inert(value: Value) -> Value:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
+        return f"'{value}"
+    return value

@@ -1,0 +1,145 @@
+"""Settling whether a sheet's dates put the day or the month first."""
+
+import datetime
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ocufed.errors import UserError
+from ocufed_client.reading.sheets.date_spellings import ORDERS, Readings, is_blank, readings
+from ocufed_client.reading.sheets.eye_rows import EyeRow
+from ocufed_client.reading.sheets.grids import Cell
+from ocufed_client.reading.sheets.table import Problems, Row, quoted
+from ocufed_client.site import DateOrder
+
+ScanDays = Mapping[str, Set[datetime.date]]  # by patient
+Dates = dict[tuple[int, str], datetime.date]  # by row number and column; blank cells left out
+
+AS_ISO = "Write the dates as year-month-day, as in 2021-03-25."
+
+
+@dataclass(frozen=True)
+class _DateCell:
+    row: int
+    column: str
+    cell: Cell
+    readings: Readings
+    scan_days: Set[datetime.date] | None  # None in a row that is not used
+
+    def __str__(self) -> str:
+        return f"{quoted(self.cell)} in row {self.row}"
+
+
+def read_dates(
+    path: Path,
+    rows: Sequence[Row],
+    used: Sequence[EyeRow],
+    columns: Sequence[str],
+    scan_days: ScanDays,
+    stated: DateOrder | None,
+) -> Dates:
+    """The dates in the `used` rows, all read in one order, to which all `rows` bear witness."""
+    days = {match.row.number: scan_days[match.eye[0]] for match in used}
+    read = cache(readings)
+    cells = [
+        _DateCell(row.number, column, cell, read(cell), days.get(row.number))
+        for row in rows
+        for column in columns
+        if not is_blank(cell := row.cells[column])
+    ]
+    needed = [cell for cell in cells if cell.scan_days is not None]
+    problems = Problems(path)
+    for cell in needed:
+        if not cell.readings:
+            problems.add(
+                cell.row,
+                f"{cell.column} is {quoted(cell.cell)}, which is not a whole, real date. "
+                "Write one like 2021-03-25, or leave the cell empty if there is none.",
+            )
+    problems.raise_if_any()
+    witnesses = [cell for cell in cells if cell.readings]
+    _refuse_half_converted(path, witnesses)
+    order = _settle_order(path, witnesses, needed, stated)
+    return {(cell.row, cell.column): cell.readings[order] for cell in needed}
+
+
+def _settle_order(
+    path: Path, cells: Sequence[_DateCell], needed: Sequence[_DateCell], stated: DateOrder | None
+) -> DateOrder:
+    misfits = {
+        order: [cell for cell in (needed if stated else cells) if order not in cell.readings]
+        for order in ORDERS
+    }
+    if stated and misfits[stated]:
+        raise UserError(
+            f"{path}: {misfits[stated][0]} is not {stated}, as 'date_order' in site.yaml says. "
+            "Mend the one that is wrong."
+        )
+    possible = [stated] if stated else [order for order in ORDERS if not misfits[order]]
+    if not possible:
+        raise UserError(
+            f"{path} mixes orders of date: {misfits['day-first'][0]} is not day-first, and "
+            f"{misfits['month-first'][0]} is not month-first. {AS_ISO}"
+        )
+    # An order stands unless the scans speak for another, even one that a mistyped cell rules out.
+    beaten_by = {
+        order: [rival for rival in ORDERS if _scans_prefer(needed, rival, order)]
+        for order in possible
+    }
+    standing = [order for order in possible if not beaten_by[order]]
+    if not standing:
+        rival = beaten_by[possible[0]][0]
+        witness = "site.yaml" if stated else next(iter(misfits[rival]), "another part")
+        raise UserError(
+            f"{path}: read {rival}, its dates fall on the days of the scans, but {witness} says "
+            f"{possible[0]}. {AS_ISO}"
+        )
+    for cell in needed:
+        if len({cell.readings[order] for order in standing}) > 1:
+            choice = " or ".join(f"{cell.readings[order]:%d %B %Y}" for order in standing)
+            settings = " or ".join(f"'date_order: {order}'" for order in standing)
+            raise UserError(
+                f"{path}: {cell} could be {choice}, and neither the other dates nor the scans "
+                f"settle it. Put {settings} in site.yaml."
+            )
+    return standing[0]
+
+
+def _scans_prefer(cells: Sequence[_DateCell], order: DateOrder, rival: DateOrder) -> bool:
+    return _first_fits_scans(
+        [
+            (cell.readings[order], cell.readings[rival], cell.scan_days)
+            for cell in cells
+            if order != rival and cell.scan_days and {order, rival} <= cell.readings.keys()
+        ]
+    )
+
+
+def _first_fits_scans(
+    choices: Sequence[tuple[datetime.date, datetime.date, Set[datetime.date]]],
+) -> bool:
+    """Whether, of two readings, the first falls on the patient's visits too often for chance."""
+    disputed = [(one in days, other in days) for one, other, days in choices if one != other]
+    wins, losses = disputed.count((True, False)), disputed.count((False, True))
+    return wins > 4 * losses and 2 * wins >= len(disputed)
+
+
+def _refuse_half_converted(path: Path, cells: Sequence[_DateCell]) -> None:
+    """Excel in another locale swaps day and month where it can, and leaves the rest as text."""
+    converted = [(cell, cell.cell) for cell in cells if isinstance(cell.cell, datetime.date)]
+    text = [cell for cell in cells if len(cell.readings) < len(ORDERS)]
+    if not text or any(date.day > 12 for _, date in converted):
+        return
+    doubtful = [
+        (cell, date) for cell, date in converted if date.day != date.month and cell.scan_days
+    ]
+    choices = [
+        (date, date.replace(month=date.day, day=date.month), cell.scan_days or set())
+        for cell, date in doubtful
+    ]
+    if doubtful and not _first_fits_scans(choices):
+        raise UserError(
+            f"{path}: Excel holds {doubtful[0][0]} as a date but {text[0]} as text, as happens "
+            f"when it swaps days and months. Check them against the source. {AS_ISO}"
+        )

@@ -1,0 +1,134 @@
+"""Which eye of the scans a sheet's row is about."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ocufed.errors import UserError
+from ocufed_client.reading.scan import Side
+from ocufed_client.reading.sheets.table import Column, Problems, Row, bare, quoted
+from ocufed_client.site import ColumnNames
+
+EyeId = tuple[str, Side]
+
+SIDES: dict[str, tuple[Side, ...]] = {
+    **dict.fromkeys(["l", "left", "lefteye", "le", "os", "links", "li", "og", "gauche"], ("L",)),
+    **dict.fromkeys(["r", "right", "righteye", "re", "od", "rechts", "droit", "droite"], ("R",)),
+    **dict.fromkeys(["both", "botheyes", "ou"], ("L", "R")),
+}
+WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0{1,2})?")
+ROUNDED_NUMBER = re.compile(r"\d[.,]\d+e\+\d+", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class EyeRow:
+    row: Row
+    eye: EyeId
+
+
+@dataclass(frozen=True)
+class UnmatchedRow:
+    """A row about an eye that has no scan in use, in the sheet's own words."""
+
+    row: int
+    patient_id: str
+    eye: str
+
+
+def eye_columns(names: ColumnNames) -> list[Column]:
+    """The two columns of every sheet. One sheet may use the site's headings and another ours."""
+    patient = (names.patient_id, "patient_id", "patient", "pat id", "subject id", "participant id")
+    eye = (names.eye, "eye", "laterality", "side")
+    return [
+        Column("patient_id", tuple(filter(None, patient))),
+        Column("eye", tuple(filter(None, eye))),
+    ]
+
+
+def match_eyes(
+    path: Path,
+    rows: Sequence[Row],
+    eyes: Collection[EyeId],
+    patient_ids: Iterable[str],
+    *,
+    both_allowed: bool,
+) -> tuple[list[EyeRow], list[UnmatchedRow]]:
+    """The rows about `eyes`, and the rest. `patient_ids` are those of all the site's scans.
+
+    Only rows that can give a label are judged, so totals and footnotes do no harm.
+    """
+    patients = _Patients(patient_ids, {str(row.cells["patient_id"]) for row in rows})
+    wanted = {patient for patient, _ in eyes}
+    problems = Problems(path)
+    matched, unmatched = [], []
+    for row in rows:
+        written, eye = str(row.cells["patient_id"]), str(row.cells["eye"])
+        sides = SIDES.get(bare(eye), ())
+        candidates = patients.meant_by(written)
+        if len(candidates) > 1:
+            choice = " or ".join(map(quoted, candidates))
+            problems.add(row.number, f"{quoted(written)} could be {choice}. {AS_TEXT}")
+        elif not candidates and ROUNDED_NUMBER.fullmatch(written):
+            problems.add(row.number, f"the id {quoted(written)} has lost digits. {AS_TEXT}")
+        elif not written and sides:
+            problems.add(row.number, "the patient's id is missing. Give it in every row.")
+        elif not wanted.intersection(candidates):
+            unmatched.append(UnmatchedRow(row.number, written, eye))
+        elif row.fault:
+            problems.add(row.number, row.fault)
+        elif not sides or (len(sides) > 1 and not both_allowed):
+            problems.add(row.number, f"the eye is {quoted(eye)}. Write L or R, one row an eye.")
+        elif found := [(candidates[0], side) for side in sides if (candidates[0], side) in eyes]:
+            matched += [EyeRow(row, eye_id) for eye_id in found]
+        else:
+            unmatched.append(UnmatchedRow(row.number, written, eye))
+    problems.raise_if_any()
+    if not matched:
+        raise _no_match(path, unmatched, eyes)
+    return matched, unmatched
+
+
+AS_TEXT = "Format the column as text and write the ids exactly as in the scans."
+
+
+class _Patients:
+    """The scans' ids, to be found under the spellings that a spreadsheet gives them."""
+
+    def __init__(self, in_scans: Iterable[str], in_sheet: set[str]) -> None:
+        self._in_sheet = in_sheet
+        self._alike: dict[str, list[str]] = defaultdict(list)
+        for patient_id in sorted(set(in_scans)):
+            self._alike[_loose(patient_id)].append(patient_id)
+
+    def meant_by(self, written: str) -> list[str]:
+        alike = self._alike.get(_loose(written), [])
+        # With both 007 and 7 in the sheet, no zeros were lost, and those are two patients.
+        unclaimed = [other for other in alike if other not in self._in_sheet]
+        if written not in alike:
+            same_digits = [other for other in alike if not other.isdigit()]
+            return alike if same_digits or len(alike) > 1 else unclaimed
+        may_have_lost_zeros = written.isdigit() and not written.startswith("0")
+        return [written, *unclaimed] if may_have_lost_zeros else [written]
+
+
+def _loose(patient_id: str) -> str:
+    """An id without what spreadsheets change: case, leading zeros and marks that force text."""
+    text = unicodedata.normalize("NFKC", patient_id).casefold()
+    text = "".join(char for char in text if unicodedata.category(char) != "Cf").strip()
+    text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
+    number = WHOLE_NUMBER.fullmatch(text)
+    return (number[1].lstrip("0") or "0") if number else text
+
+
+def _no_match(path: Path, rows: Sequence[UnmatchedRow], eyes: Collection[EyeId]) -> UserError:
+    if not rows:
+        return UserError(f"{path} has headings but no rows. Fill it in, or remove the file.")
+    in_sheet = ", ".join(f"{quoted(row.patient_id)} {quoted(row.eye)}" for row in rows[:3])
+    in_scans = ", ".join(f"{quoted(patient)} '{side}'" for patient, side in sorted(eyes)[:3])
+    return UserError(
+        f"{path} matches no scan in use. It lists eyes such as {in_sheet}; the scans are of "
+        f"{in_scans}. Give the ids that the scans' PatientID holds, after any re-coding."
+    )

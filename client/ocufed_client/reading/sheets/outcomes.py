@@ -1,0 +1,98 @@
+"""The outcome sheet: when each eye converted, or was last seen free of late AMD."""
+
+import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ocufed.errors import UserError
+from ocufed_client.reading.sheets.dates import Dates, ScanDays, read_dates
+from ocufed_client.reading.sheets.eye_rows import EyeId, UnmatchedRow, eye_columns, match_eyes
+from ocufed_client.reading.sheets.table import Column, Problems, Row, bare, read_table
+from ocufed_client.site import ColumnNames, SiteSettings
+
+CONVERSION, LAST_VISIT, FLAG = "conversion_date", "last_visit_date", "converted"
+FLAGS = {"yes": True, "y": True, "true": True, "1": True}
+FLAGS |= {"no": False, "n": False, "false": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    converted: bool
+    date: datetime.date  # of the conversion, or of the last visit known to be free of late AMD
+
+
+@dataclass(frozen=True)
+class OutcomeSheet:
+    path: Path
+    outcomes: Mapping[EyeId, Outcome]
+    rows: Mapping[EyeId, int]  # where each outcome stands
+    unmatched: tuple[UnmatchedRow, ...]
+
+
+def read_outcomes(
+    path: Path, settings: SiteSettings, eyes: Mapping[EyeId, datetime.date], scan_days: ScanDays
+) -> OutcomeSheet:
+    """The outcomes of `eyes`, which are given with the date of their first scan."""
+    rows = read_table(path, _columns(settings.columns), settings.worksheet)
+    used, unmatched = match_eyes(path, rows, eyes, scan_days, both_allowed=False)
+    dates = read_dates(path, rows, used, (CONVERSION, LAST_VISIT), scan_days, settings.date_order)
+    latest = _latest_credible_day(scan_days)
+    problems = Problems(path)
+    outcomes: dict[EyeId, Outcome] = {}
+    places: dict[EyeId, int] = {}
+    for match in used:
+        number = match.row.number
+        outcome = _outcome(match.row, dates, latest)
+        if isinstance(outcome, str):
+            problems.add(number, outcome)
+        elif outcomes.setdefault(match.eye, outcome) == outcome:
+            places.setdefault(match.eye, number)
+        else:
+            earlier = places[match.eye]
+            problems.add(number, f"row {earlier} gives this eye another outcome. Keep one of them.")
+    problems.raise_if_any()
+    early = [places[eye] for eye, outcome in outcomes.items() if outcome.date < eyes[eye]]
+    if 2 * len(early) > len(outcomes):
+        raise UserError(
+            f"{path}: {len(early)} of {len(outcomes)} outcomes are dated before the eye's first "
+            f"scan, as in row {early[0]}. If the scans' dates were shifted on export, shift the "
+            "sheet's alike. If these eyes don't belong in the study, leave them out of cohort.csv."
+        )
+    return OutcomeSheet(path, outcomes, places, tuple(unmatched))
+
+
+def _columns(names: ColumnNames) -> list[Column]:
+    conversion = (CONVERSION, "date of conversion")
+    last_visit = (LAST_VISIT, "date of last visit", "last visit")
+    return [
+        *eye_columns(names),
+        Column(CONVERSION, (names.conversion_date,) if names.conversion_date else conversion),
+        Column(LAST_VISIT, (names.last_visit_date,) if names.last_visit_date else last_visit),
+        Column(FLAG, (FLAG,), required=False),
+    ]
+
+
+def _latest_credible_day(scan_days: ScanDays) -> datetime.date:
+    """Tomorrow, to allow for time zones; no limit where the scans were shifted into the future."""
+    tomorrow = datetime.date.today() + datetime.timedelta(days=1)
+    shifted = any(max(days) > tomorrow for days in scan_days.values())
+    return datetime.date.max if shifted else tomorrow
+
+
+def _outcome(row: Row, dates: Dates, latest: datetime.date) -> Outcome | str:
+    """The row's outcome, or what is wrong with it."""
+    converted = (row.number, CONVERSION) in dates
+    date = dates.get((row.number, CONVERSION if converted else LAST_VISIT))
+    if FLAGS.get(bare(str(row.cells[FLAG])), converted) != converted:
+        return (
+            f"'{FLAG}' and {CONVERSION} disagree. Give that date for converted eyes, and no others."
+        )
+    if date is None:
+        return (
+            f"it has neither a {CONVERSION} nor a {LAST_VISIT}. "
+            "Give one, or delete the row if the outcome is unknown."
+        )
+    if date > latest:
+        return f"{date} is in the future. Give the date of a visit that has taken place."
+    return Outcome(converted, date)

@@ -1,0 +1,174 @@
+"""Finding a sheet's headings, and the cells under them."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+
+from ocufed.errors import UserError
+from ocufed_client.reading.sheets.grids import BrokenQuotes, Cell, Grid, text_grids
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+MAX_TITLE_ROWS = 50
+MAX_COLUMNS = 16_384  # as in Excel
+MAX_PROBLEMS_SHOWN = 10
+FORMAT_HINT = re.compile(r"[(\[][dmytj ./-]{6,12}[)\]]")  # as in "Last visit (dd/mm/yyyy)"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    headings: tuple[str, ...]  # by preference
+    required: bool = True
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int
+    cells: dict[str, Cell]  # by column name; empty where the sheet lacks the column
+    fault: str | None = None  # why the cells may lie under the wrong headings
+
+
+class Problems:
+    """What is wrong with a sheet's rows, gathered so that one pass can mend them all."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._found: list[tuple[int, str]] = []
+
+    def add(self, row: int, problem: str) -> None:
+        self._found.append((row, problem))
+
+    def raise_if_any(self) -> None:
+        lines = [f"row {row}: {problem}" for row, problem in sorted(set(self._found))]
+        if len(lines) == 1:
+            raise UserError(f"{self._path}, {lines[0]}")
+        if lines:
+            first = f", of which the first {MAX_PROBLEMS_SHOWN} are" * (
+                len(lines) > MAX_PROBLEMS_SHOWN
+            )
+            title = f"{self._path} has {len(lines):,} problems{first}:"
+            raise UserError("\n  ".join([title, *lines[:MAX_PROBLEMS_SHOWN]]))
+
+
+def quoted(cell: Cell) -> str:
+    """A cell for a message: short, on one line and without control characters."""
+    text = str(cell)
+    return repr(text if len(text) <= 40 else f"{text[:40]}...")
+
+
+def bare(text: str) -> str:
+    """Only the letters and digits, in lower case."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
+
+
+@dataclass(frozen=True)
+class _Header:
+    grid: Grid
+    number: int
+    cells: list[Cell]
+    places: dict[str, list[int]]  # of the columns found, by name
+    missing: list[Column]
+
+
+def read_table(path: Path, columns: Sequence[Column], worksheet: str | None = None) -> list[Row]:
+    """The rows below the first line that has a heading for each required column."""
+    headers = [_find_header(grid, columns) for grid in _grids(path, worksheet)]
+    complete = [header for header in headers if not header.missing]
+    if not complete:
+        nearest = min(headers, key=lambda header: (len(header.missing), -len(header.cells)))
+        raise _missing_columns(path, nearest)
+    header = complete[0]
+    if len(complete) > 1 and header.grid.worksheet is not None:
+        names = ", ".join(quoted(str(other.grid.worksheet)) for other in complete)
+        raise UserError(
+            f"{path} has the table on several worksheets: {names}. "
+            "Keep one, or name the outcome sheet's with 'worksheet' in site.yaml."
+        )
+    _refuse_doubtful_headings(path, header, columns)
+    return _rows(header, columns)
+
+
+def _grids(path: Path, worksheet: str | None) -> list[Grid]:
+    if path.suffix.lower() in TEXT_SUFFIXES:
+        return text_grids(path)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        from ocufed_client.reading.sheets.workbooks import workbook_grids  # slow to import
+
+        return workbook_grids(path, worksheet) or [Grid(iter([]))]
+    raise UserError(f"{path} is not in a format that can be read. Save it as .xlsx or .csv.")
+
+
+def _heading(cell: Cell) -> str:
+    return bare(FORMAT_HINT.sub("", str(cell).lower()))
+
+
+def _find_header(grid: Grid, columns: Sequence[Column]) -> _Header:
+    """The first complete header, which leaves the grid at the line below it; or the nearest."""
+    nearest = _Header(grid, 0, [], {}, [column for column in columns if column.required])
+    try:
+        for number, cells in islice(grid.lines, MAX_TITLE_ROWS + 1):
+            headings = [_heading(cell) for cell in cells[:MAX_COLUMNS]]
+            places = {}
+            for column in columns:
+                if found := [name for name in map(_heading, column.headings) if name in headings]:
+                    places[column.name] = [i for i, name in enumerate(headings) if name == found[0]]
+            missing = [
+                column for column in columns if column.required and column.name not in places
+            ]
+            if (len(missing), -len(cells)) < (len(nearest.missing), -len(nearest.cells)):
+                nearest = _Header(grid, number, cells, places, missing)
+            if not missing:
+                break
+    except BrokenQuotes:
+        pass  # not the file's delimiter
+    return nearest
+
+
+def _missing_columns(path: Path, header: _Header) -> UserError:
+    wanted = ", ".join(quoted(column.headings[0]) for column in header.missing)
+    if not header.cells:
+        return UserError(f"{path} holds no table. It needs the columns {wanted}, and a row an eye.")
+    seen = ", ".join(map(quoted, islice(filter(None, header.cells), 20)))
+    return UserError(
+        f"{path} has no column {wanted}. Row {header.number} holds {seen}. Mend the headings, or "
+        f"name yours in site.yaml, as in  columns: {{{header.missing[0].name}: Your heading}}"
+    )
+
+
+def _refuse_doubtful_headings(path: Path, header: _Header, columns: Sequence[Column]) -> None:
+    problems = Problems(path)
+    taken = [places[0] for places in header.places.values()]
+    others = {_heading(cell): cell for i, cell in enumerate(header.cells) if i not in taken}
+    for column in columns:
+        places = header.places.get(column.name, [])
+        if len(places) > 1:
+            twice = quoted(header.cells[places[0]])
+            problems.add(header.number, f"several columns are headed {twice}. Keep one.")
+        elif places and taken.count(places[0]) > 1:
+            shared = quoted(header.cells[places[0]])
+            problems.add(header.number, f"{shared} has two meanings. Mend 'columns' in site.yaml.")
+        elif not places and (near := get_close_matches(column.name, others, n=1, cutoff=0.75)):
+            hint = f"If it means '{column.name}', call it that; if not, give it another name."
+            problems.add(header.number, f"the column {quoted(others[near[0]])} is unclear. {hint}")
+    problems.raise_if_any()
+
+
+def _rows(header: _Header, columns: Sequence[Column]) -> list[Row]:
+    places = {name: found[0] for name, found in header.places.items()}
+    needed = max(places[column.name] for column in columns if column.required) + 1
+    width = len(header.cells)
+    rows = []
+    for number, cells in header.grid.lines:
+        values: dict[str, Cell] = {column.name: "" for column in columns}
+        values.update((name, cells[place]) for name, place in places.items() if place < len(cells))
+        # In a text file, a separator too many or too few moves a date into the other's column.
+        uneven = header.grid.worksheet is None and (len(cells) < needed or any(cells[width:]))
+        fault = f"it has {len(cells)} cells under {width} headings. Check its separators."
+        if any(values.values()):
+            rows.append(Row(number, values, fault if uneven else None))
+    return rows

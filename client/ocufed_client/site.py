@@ -1,0 +1,133 @@
+"""A site's folder, and the settings in its site.yaml."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+
+from ocufed.errors import UserError
+from ocufed.records import Record
+from ocufed.yaml_files import checked, read_yaml
+
+SHEET_LOOKALIKES = (".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".tsv", ".txt")
+
+DateOrder = Literal["day-first", "month-first", "year-first"]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+OneOrMore = Annotated[
+    tuple[Text, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+]
+
+
+class ColumnNames(Record):
+    """The headings of the site's own sheets, where they differ from ours."""
+
+    patient_id: Text | None = None
+    eye: Text | None = None
+    conversion_date: Text | None = None
+    last_visit_date: Text | None = None
+    from_: Text | None = Field(default=None, alias="from")
+    until: Text | None = None
+
+
+class ProtocolFilter(Record):
+    """Which scans to use, by words in the protocol names that `client check` lists."""
+
+    include: OneOrMore = ()
+    exclude: OneOrMore = ()
+
+    def admits(self, protocol: str) -> bool:
+        def mentions(phrases: tuple[str, ...]) -> bool:
+            return any(phrase.casefold() in protocol.casefold() for phrase in phrases)
+
+        return (not self.include or mentions(self.include)) and not mentions(self.exclude)
+
+
+class SiteSettings(Record):
+    """site.yaml. Paths are absolute, or relative to the site's folder."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # a worksheet may be called 2024
+
+    outcomes_use: Literal["train", "evaluate"] = "train"
+    device: Text | None = None
+    proxy: Text | None = None
+    scans: OneOrMore = ("scans",)
+    outcomes: Text | None = None
+    cohort: Text | None = None
+    worksheet: Text | None = None
+    columns: ColumnNames = ColumnNames()
+    date_order: DateOrder | None = None
+    protocols: ProtocolFilter = ProtocolFilter()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_privacy(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "privacy" in given:
+            raise ValueError(
+                "this release has no differential privacy, so it can't honour 'privacy'. "
+                "Remove that key only if the site may take part without it."
+            )
+        return given
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    folder: Path
+    state: Path
+    settings: SiteSettings
+
+    def scan_folders(self) -> list[Path]:
+        """All must be there, or a drive that is not mounted would empty the store."""
+        return [self._existing("scans", name) for name in self.settings.scans]
+
+    def outcomes_file(self) -> Path | None:
+        return self._sheet("outcomes", self.settings.outcomes)
+
+    def cohort_file(self) -> Path | None:
+        return self._sheet("cohort", self.settings.cohort)
+
+    def _sheet(self, key: str, name: str | None) -> Path | None:
+        if name is not None:
+            return self._existing(key, name)
+        return _optional_file(self.folder, key, (".csv", ".xlsx"), SHEET_LOOKALIKES)
+
+    def _existing(self, key: str, name: str) -> Path:
+        path = self.folder / os.path.expanduser(name)  # noqa: PTH111 (Path's raises on ~draft.csv)
+        if not path.exists():
+            raise UserError(f"{path} does not exist. Put it there, or set '{key}' in site.yaml.")
+        return path
+
+
+def open_site(folder: Path, state: Path | None = None) -> Site:
+    """Read the site's settings and make its state folder, which only the owner may enter."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder. Name the site's folder, which holds scans/.")
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100 (a link keeps its own name)
+    file = _optional_file(folder, "site", (".yaml", ".yml"), (".yaml.txt", ".yml.txt"))
+    settings = checked(SiteSettings, read_yaml(file), file) if file else SiteSettings()
+    state = folder / "state" if state is None else state.absolute()
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if state.stat().st_mode & 0o077:
+        state.chmod(0o700)
+    return Site(folder.name, folder, state, settings)
+
+
+def _optional_file(
+    folder: Path, stem: str, suffixes: tuple[str, ...], lookalikes: tuple[str, ...]
+) -> Path | None:
+    """The file of that name, in any letter case. One that just misses is never passed over."""
+    names = {path: path.name.lower() for path in sorted(folder.iterdir())}
+    found = [path for path, name in names.items() if name in [stem + end for end in suffixes]]
+    if len(found) > 1:
+        raise UserError(f"{folder} has both {found[0].name} and {found[1].name}. Keep one.")
+    if found:
+        return found[0]
+    for path, name in names.items():
+        if name.startswith(stem.removesuffix("s")) and name.endswith(suffixes + lookalikes):
+            proper = " or ".join(stem + end for end in suffixes)
+            raise UserError(
+                f"{path} would not be read. Save it as {proper}, or move it out of the folder."
+            )
+    return None
