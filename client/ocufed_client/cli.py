@@ -1,0 +1,61 @@
+"""The `client` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ocufed.errors import UserError
+from ocufed.terminal import run_command
+
+cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+SITE_HELP = "The site's folder. Its name is the site's name."
+
+
+@cli.command()
+def check(
+    site: Annotated[Path, typer.Option(help=SITE_HELP)],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Say what is usable in the site's data, and try its connection."""
+    from ocufed_client.check.command import check_site
+    from ocufed_client.site import open_site
+
+    check_site(open_site(site), as_json)
+
+
+@cli.command()
+def predict(
+    paths: Annotated[list[Path], typer.Argument(help="DICOM files, or folders of them.")],
+    model: Annotated[Path, typer.Option(help="A study's model.safetensors.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write, one row a volume.")],
+    site: Annotated[
+        Path | None,
+        typer.Option(help="The site that the scans come from, so that its adjustment applies."),
+    ] = None,
+    months: Annotated[
+        list[str] | None, typer.Option(help="Other horizons, such as 3,18. May be repeated.")
+    ] = None,
+) -> None:
+    """Forecast late dry AMD from OCT volumes, offline."""
+    horizons = parse_months(months) if months else None
+    from ocufed_client.forecast.predict import predict_to_csv
+
+    predict_to_csv(model, paths, out, site, horizons)
+
+
+def parse_months(options: list[str]) -> list[float]:
+    mistake = f"--months takes positive numbers, such as 3,18, and not '{' '.join(options)}'."
+    try:
+        months = [float(month) for option in options for month in option.split(",")]
+    except ValueError:
+        raise UserError(mistake) from None
+    if not all(0 < month < math.inf for month in months):
+        raise UserError(mistake)
+    return list(dict.fromkeys(months))
+
+
+def main() -> None:
+    run_command(cli)

@@ -1,0 +1,85 @@
+"""The content of a Flower message: a JSON header, and all arrays packed into one.
+
+Flower makes a network call for every array, so a message never holds more than one.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from enum import StrEnum
+from importlib.metadata import version
+from typing import Annotated, TypeVar
+
+import flwr.app
+import numpy as np
+import safetensors.numpy
+from flwr.app import ArrayRecord, ConfigRecord, MessageType, RecordDict
+from pydantic import Field, StringConstraints
+
+from ocufed.messages import Array
+from ocufed.records import Record
+
+VERSION = version("ocufed")
+MESSAGE_TYPE = MessageType.QUERY
+MAX_ATTACHMENTS = 16
+MAX_TEXT = 1_000_000
+
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Name = Annotated[str, StringConstraints(max_length=100)]
+Json = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
+
+
+class Question(Record):
+    """A request. Its message holds, by digest, the attachments that the site is thought to lack."""
+
+    version: Name = VERSION
+    kind: Name
+    request: Json
+    attachments: dict[Name, Digest] = Field(max_length=MAX_ATTACHMENTS)
+
+
+class Outcome(StrEnum):
+    """All that a site says about how it fared: the text of an error may name a patient."""
+
+    ANSWERED = "answered"
+    LACKS_ATTACHMENT = "lacks an attachment"
+    OTHER_VERSION = "runs another version of ocufed"
+    REFUSED = "refused the request; its own log says why"
+    FAILED = "failed; its own log says why"
+
+
+class Answer(Record):
+    """A site's reply. Its message holds the sums."""
+
+    outcome: Outcome
+    release: Json | None = None
+    holds: frozenset[Digest] = Field(frozenset(), max_length=MAX_ATTACHMENTS)
+
+
+Header = TypeVar("Header", Question, Answer)
+
+
+def digest(array: Array) -> str:
+    """The name under which an attachment travels and is cached."""
+    hashed = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
+    hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()
+
+
+def pack(header: Question | Answer, arrays: Mapping[str, Array]) -> RecordDict:
+    content = RecordDict({"header": ConfigRecord({"json": header.model_dump_json()})})
+    if arrays:
+        data = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
+        flat = flwr.app.Array("uint8", (len(data),), "safetensors", data)
+        content["arrays"] = ArrayRecord({"flat": flat})
+    return content
+
+
+def unpack(kind: type[Header], content: RecordDict) -> tuple[Header, dict[str, Array]]:
+    """The inverse of `pack`. Anything else raises ValueError."""
+    try:
+        header = kind.model_validate_json(str(content.config_records["header"]["json"]))
+        if "arrays" not in content:
+            return header, {}
+        return header, safetensors.numpy.load(content.array_records["arrays"]["flat"].data)
+    except (KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise ValueError(f"not an ocufed message: {error!r}") from error

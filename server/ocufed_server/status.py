@@ -1,0 +1,90 @@
+"""What the study is doing, kept in status.json for `server status` to show."""
+
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Literal
+
+from ocufed.files import write_atomically
+from ocufed.locks import is_locked, locked
+from ocufed.records import Record
+from ocufed.terminal import note
+
+STATUS_FILE = "status.json"
+LOCK_FILE = ".run.lock"
+
+
+class SiteStatus(Record):
+    connected: bool = False
+    last_round: int | None = None
+    problem: str | None = None
+
+
+class Status(Record):
+    format: Literal[1] = 1
+    round: int = 0
+    finished: bool = False
+    running: bool = False
+    activity: str | None = None
+    waiting_for: tuple[str, ...] = ()
+    sites: dict[str, SiteStatus] = {}  # noqa: RUF012  (pydantic copies defaults)
+
+
+def only_run_in(folder: Path) -> AbstractContextManager[None]:
+    """Keep a second run out of a study's folder."""
+    busy = f"Another run is using {folder}. Wait for it to end, or stop it."
+    return locked(folder / LOCK_FILE, busy)
+
+
+def _stored_status(folder: Path) -> Status:
+    path = folder / STATUS_FILE
+    return Status.model_validate_json(path.read_bytes()) if path.exists() else Status()
+
+
+def current_status(folder: Path, enrolled: Collection[str]) -> Status:
+    """The stored status, less whatever stopped being true when its run ended or was killed."""
+    status = _stored_status(folder)
+    sites = {name: status.sites.get(name, SiteStatus()) for name in sorted(enrolled)}
+    if is_locked(folder / LOCK_FILE):
+        return status.model_copy(update={"running": True, "sites": sites})
+    sites = {name: site.model_copy(update={"connected": False}) for name, site in sites.items()}
+    return Status(round=status.round, finished=status.finished, sites=sites)
+
+
+class Board:
+    """Where a run posts its progress. Without a folder, nothing is stored."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self.status = _stored_status(folder) if folder else Status()
+        self._stored: Status | None = None
+
+    def waiting(self, activity: str, sites: Collection[str], connected: Collection[str]) -> None:
+        changes = {
+            name: {"connected": name in connected} for name in {*self.status.sites, *connected}
+        }
+        self._post(changes, activity=activity, waiting_for=tuple(sorted(sites)))
+
+    def problem(self, site: str, problem: str | None) -> None:
+        """Say what went wrong with a site, once, or that all is well again."""
+        if problem == self.status.sites.get(site, SiteStatus()).problem:
+            return
+        if self._folder:
+            note(f"{site} {problem or 'takes part again'}.")
+        self._post({site: {"problem": problem}})
+
+    def round_finished(self, round: int, sites: Collection[str]) -> None:
+        self._post({name: {"last_round": round} for name in sites}, round=round, finished=False)
+
+    def study_finished(self) -> None:
+        self._post({}, finished=True)
+
+    def _post(self, site_changes: Mapping[str, Mapping[str, object]], **changes: object) -> None:
+        sites = dict(self.status.sites)
+        for name, change in site_changes.items():
+            sites[name] = sites.get(name, SiteStatus()).model_copy(update=change)
+        self.status = self.status.model_copy(update={**changes, "sites": sites})
+        if self._folder and self.status != self._stored:
+            with suppress(OSError):  # a full disk stops the study at its checkpoint, not here
+                write_atomically(self._folder / STATUS_FILE, self.status.model_dump_json().encode())
+                self._stored = self.status

@@ -1,0 +1,91 @@
+"""The ServerApp and every site's ClientApp in one process, one site at a time."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from flwr.app import Context, Message, RecordDict
+from flwr.proto.node_pb2 import NodeInfo
+from flwr.supercore.run import Run
+
+from ocufed.errors import UserError
+from ocufed.federation_settings import FederationSettings
+from ocufed.messages import Federation
+from ocufed_client.app import Answering, Desk, Kinds, client_app
+from ocufed_server.app import Assignment, run_server_app
+from ocufed_server.polled_grid import PolledGrid
+from ocufed_server.status import only_run_in
+
+T = TypeVar("T")
+
+FIRST_NODE_ID = 2  # Flower keeps 0 and 1 for itself
+
+
+class InProcessGrid(PolledGrid):
+    """Sites work when their reply is pulled, so that only one reply is in memory at a time.
+
+    Messages need no copying: their arrays are packed into bytes, which nobody can change.
+    """
+
+    def __init__(self, responders: Mapping[str, Answering], kinds: Kinds) -> None:
+        self.set_run(Run.create_empty(run_id=1))
+        self._names = dict(enumerate(sorted(responders), FIRST_NODE_ID))
+        self._nodes = [NodeInfo(node_id=node, name=name) for node, name in self._names.items()]
+        self._failures: list[Exception] = []
+        desks = {
+            node: Desk(responders[name], kinds, on_failure=self._failures.append)
+            for node, name in self._names.items()
+        }
+        self._app = client_app(lambda context: desks[context.node_id])
+        self._inbox: dict[str, Message] = {}
+
+    def names(self) -> Collection[str]:
+        return self._names.values()
+
+    def name_of(self, node: NodeInfo) -> str:
+        return node.name
+
+    def get_nodes(self) -> Iterable[NodeInfo]:
+        return self._nodes
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        pushed = {message.metadata.group_id: message for message in messages}
+        for message_id, message in pushed.items():
+            message.metadata.__dict__["_message_id"] = message_id
+        self._inbox |= pushed
+        return list(pushed)
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
+        for message_id in message_ids:
+            yield self._deliver(self._inbox.pop(message_id))
+
+    def _deliver(self, message: Message) -> Message:
+        node = message.metadata.dst_node_id
+        reply = self._app(message, Context(self.run.run_id, node, {}, RecordDict(), {}))
+        if not self._failures:
+            return reply
+        # Here the researcher runs the sites too, so their errors are not kept from the coordinator.
+        error = self._failures.pop()
+        if isinstance(error, UserError | OSError):
+            raise UserError(f"{self._names[node]}: {error}") from error
+        error.add_note(f"This happened at the site {self._names[node]}.")
+        raise error
+
+
+def run_apps(
+    responders: Mapping[str, Answering],
+    job: Callable[[Federation], T],
+    folder: Path,
+    kinds: Kinds | None = None,
+) -> T:
+    """Run `job` on the sites, holding the lock of `folder`. A site that fails stops the run."""
+    if kinds is None:
+        from ocufed.requests import REQUESTS
+
+        kinds = REQUESTS
+    grid = InProcessGrid(responders, kinds)
+    every_site = FederationSettings(quorum=len(responders), attempts=1)
+    results: list[T] = []
+    with only_run_in(folder):
+        run_server_app(grid, Assignment(lambda sites: results.append(job(sites)), grid, every_site))
+    return results[0]
