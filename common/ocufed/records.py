@@ -5,6 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+MAX_KEY_SHOWN = 60
+
 
 class Record(BaseModel):
     """Immutable and finite. An unknown key is an error that suggests the nearest one."""
@@ -14,10 +16,13 @@ class Record(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _suggest_nearest_key(cls, given: Any) -> Any:
+        if given is None:  # a section whose lines are all commented out
+            return {}
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
             if key not in known:
-                nearest = get_close_matches(str(key).lower(), known, n=1)
+                key = str(key)[:MAX_KEY_SHOWN]
+                nearest = get_close_matches(key.lower(), known, n=1)
                 hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Use {', '.join(known)}."
-                raise ValueError(f"unknown key '{key}'. {hint}")
+                raise ValueError(f"unknown key {key!r}. {hint}")
         return given
