@@ -3,6 +3,7 @@
 import datetime
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ocufed.errors import UserError
@@ -70,13 +71,21 @@ def require_scans(site: Site, cohort: Cohort) -> None:
 def survey_site(site: Site) -> Cohort:
     """As `load_cohort`, but a site without a usable scan gives a cohort without eyes."""
     folders = site.scan_folders()
-    store = ScanStore(site.state / "scans.sqlite")
+    store = ScanStore(site.store_file)
     try:
         store.update(folders)
+        _drop_stale_page(site)
         return _assemble(site, store)
     except BaseException:
         store.close()
         raise
+
+
+def _drop_stale_page(site: Site) -> None:
+    """A page from before the store last changed may show a patient who has withdrawn."""
+    with suppress(FileNotFoundError):
+        if site.page.stat().st_mtime_ns <= site.store_file.stat().st_mtime_ns:
+            site.page.unlink()
 
 
 def _assemble(site: Site, store: ScanStore) -> Cohort:

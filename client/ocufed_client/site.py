@@ -78,6 +78,15 @@ class Site:
     state: Path
     settings: SiteSettings
 
+    @property
+    def store_file(self) -> Path:
+        return self.state / "scans.sqlite"
+
+    @property
+    def page(self) -> Path:
+        """The thumbnails that `client check` writes."""
+        return self.state / "check.html"
+
     def scan_folders(self) -> list[Path]:
         """All must be there, or a drive that is not mounted would empty the store."""
         return [self._existing("scans", name) for name in self.settings.scans]

@@ -16,6 +16,7 @@ from ocufed_client.site import DateOrder
 ScanDays = Mapping[str, Set[datetime.date]]  # by patient
 Dates = dict[tuple[int, str], datetime.date]  # by row number and column; blank cells left out
 
+VISITS_TO_OVERRULE = 3
 AS_ISO = "Write the dates as year-month-day, as in 2021-03-25."
 
 
@@ -83,8 +84,9 @@ def _settle_order(
             f"{misfits['month-first'][0]} is not month-first. {AS_ISO}"
         )
     # An order stands unless the scans speak for another, even one that a mistyped cell rules out.
+    visits_needed = {order: 1 if order in possible else VISITS_TO_OVERRULE for order in ORDERS}
     beaten_by = {
-        order: [rival for rival in ORDERS if _scans_prefer(needed, rival, order)]
+        order: [rival for rival in ORDERS if _lead(needed, rival, order) >= visits_needed[rival]]
         for order in possible
     }
     standing = [order for order in possible if not beaten_by[order]]
@@ -106,8 +108,8 @@ def _settle_order(
     return standing[0]
 
 
-def _scans_prefer(cells: Sequence[_DateCell], order: DateOrder, rival: DateOrder) -> bool:
-    return _first_fits_scans(
+def _lead(cells: Sequence[_DateCell], order: DateOrder, rival: DateOrder) -> int:
+    return _lead_of_first(
         [
             (cell.readings[order], cell.readings[rival], cell.scan_days)
             for cell in cells
@@ -116,13 +118,13 @@ def _scans_prefer(cells: Sequence[_DateCell], order: DateOrder, rival: DateOrder
     )
 
 
-def _first_fits_scans(
+def _lead_of_first(
     choices: Sequence[tuple[datetime.date, datetime.date, Set[datetime.date]]],
-) -> bool:
-    """Whether, of two readings, the first falls on the patient's visits too often for chance."""
+) -> int:
+    """How often only the first of two readings falls on a visit; 0 if that may be chance."""
     disputed = [(one in days, other in days) for one, other, days in choices if one != other]
     wins, losses = disputed.count((True, False)), disputed.count((False, True))
-    return wins > 4 * losses and 2 * wins >= len(disputed)
+    return wins if wins > 4 * losses and 2 * wins >= len(disputed) else 0
 
 
 def _refuse_half_converted(path: Path, cells: Sequence[_DateCell]) -> None:
@@ -138,7 +140,7 @@ def _refuse_half_converted(path: Path, cells: Sequence[_DateCell]) -> None:
         (date, date.replace(month=date.day, day=date.month), cell.scan_days or set())
         for cell, date in doubtful
     ]
-    if doubtful and not _first_fits_scans(choices):
+    if doubtful and not _lead_of_first(choices):
         raise UserError(
             f"{path}: Excel holds {doubtful[0][0]} as a date but {text[0]} as text, as happens "
             f"when it swaps days and months. Check them against the source. {AS_ISO}"

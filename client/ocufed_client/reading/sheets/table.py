@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
@@ -73,6 +73,7 @@ class _Header:
     cells: list[Cell]
     places: dict[str, list[int]]  # of the columns found, by name
     missing: list[Column]
+    broken: BrokenQuotes | None = None
 
 
 def read_table(path: Path, columns: Sequence[Column], worksheet: str | None = None) -> list[Row]:
@@ -81,7 +82,7 @@ def read_table(path: Path, columns: Sequence[Column], worksheet: str | None = No
     complete = [header for header in headers if not header.missing]
     if not complete:
         nearest = min(headers, key=lambda header: (len(header.missing), -len(header.cells)))
-        raise _missing_columns(path, nearest)
+        raise nearest.broken or _missing_columns(path, nearest)
     header = complete[0]
     if len(complete) > 1 and header.grid.worksheet is not None:
         names = ", ".join(quoted(str(other.grid.worksheet)) for other in complete)
@@ -124,8 +125,8 @@ def _find_header(grid: Grid, columns: Sequence[Column]) -> _Header:
                 nearest = _Header(grid, number, cells, places, missing)
             if not missing:
                 break
-    except BrokenQuotes:
-        pass  # not the file's delimiter
+    except BrokenQuotes as error:  # most often, this is just not the file's delimiter
+        return replace(nearest, broken=error)
     return nearest
 
 

@@ -1,0 +1,57 @@
+"""`client check`: prepare the site's scans, and say what is usable and what is not."""
+
+import json
+from contextlib import closing
+
+from ocufed_client.check.page import write_page
+from ocufed_client.check.summary import Summary, summarise
+from ocufed_client.check.text import as_text
+from ocufed_client.cohort import require_scans, survey_site
+from ocufed_client.site import Site
+
+
+def check_site(site: Site, as_json: bool) -> None:
+    """Print the findings and write the page. A site with no usable scan then ends in an error."""
+    cohort = survey_site(site)
+    with closing(cohort.store):
+        summary = summarise(site, cohort)
+        write_page(site, summary, cohort.store)
+    print(_as_json(summary, site) if as_json else as_text(summary, site), flush=True)
+    require_scans(site, cohort)
+
+
+def _as_json(summary: Summary, site: Site) -> str:
+    document = {
+        "site": summary.site,
+        **summary.counts,
+        "outcomes_use": site.settings.outcomes_use,
+        "protocols": [
+            {
+                "scanner": protocol.scanner,
+                "protocol": protocol.name,
+                "geometry": protocol.geometry,
+                "used": len(protocol.used),
+                "unused": len(protocol.unused),
+            }
+            for protocol in summary.protocols
+        ],
+        "skipped": [
+            {"path": str(path), "reason": reason}
+            for reason, paths in summary.skipped.items()
+            for path in paths
+        ],
+        "rows_without_scans": [
+            {"sheet": str(sheet), **vars(row)}
+            for sheet, rows in summary.rows_without_scans.items()
+            for row in rows
+        ],
+        "eyes_without_rows": [
+            {"patient_id": patient, "eye": side} for patient, side in summary.eyes_without_rows
+        ],
+        "warnings": [
+            {"text": doubt.text, "paths": [str(scan.path) for scan in doubt.scans]}
+            for doubt in summary.doubts
+        ],
+        "page": str(site.page),
+    }
+    return json.dumps(document, indent=2)

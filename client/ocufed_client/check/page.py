@@ -1,0 +1,81 @@
+"""The local page of thumbnails. It shows a sample, so its size doesn't grow with the site."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+import numpy as np
+from jinja2 import Environment, StrictUndefined
+from numpy.typing import NDArray
+from PIL import Image
+
+from ocufed.files import write_atomically
+from ocufed.scans import SLICES
+from ocufed_client.check.findings import counted, headline, printable, sections
+from ocufed_client.check.summary import Summary
+from ocufed_client.preparing.store import ScanStore
+from ocufed_client.reading.scan import Scan
+from ocufed_client.site import Site
+
+EXAMPLES = 100
+PROTOCOLS = 24
+SCANS_IN_USE = 48  # shared among the protocols
+SCANS_AT_LEAST = 3  # of each protocol and each warning
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    note: str
+    scans: Sequence[Scan]
+
+
+def write_page(site: Site, summary: Summary, store: ScanStore) -> None:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters["printable"] = printable
+    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    page = environment.from_string(template).render(
+        summary=summary,
+        headline=headline(summary),
+        sections=sections(summary, site.folder, EXAMPLES),
+        galleries=_galleries(summary),
+        before=lambda scan: _data_address(store.thumbnail(scan.key)),
+        after=lambda scan: _data_address(store.pixels(scan.key)[SLICES // 2]),
+    )
+    write_atomically(site.page, page.encode(errors="backslashreplace"), mode=0o600)
+
+
+def _galleries(summary: Summary) -> list[Gallery]:
+    galleries = [
+        Gallery("To look into", doubt.text, doubt.scans[:SCANS_AT_LEAST])
+        for doubt in summary.doubts
+        if doubt.scans
+    ]
+    protocols = summary.protocols[:PROTOCOLS]
+    share = SCANS_IN_USE // max(1, sum(bool(protocol.used) for protocol in protocols))
+    for protocol in protocols:
+        scans = protocol.used or protocol.unused
+        sample = _spread(scans, max(share if protocol.used else 0, SCANS_AT_LEAST))
+        among = counted(len(scans), "used scan" if protocol.used else "unused scan")
+        galleries.append(
+            Gallery(
+                ": ".join(filter(None, (protocol.scanner, protocol.name))),
+                f"{protocol.geometry}. Showing {len(sample)} of {among}.",
+                sample,
+            )
+        )
+    return galleries
+
+
+def _spread(scans: Sequence[Scan], most: int) -> list[Scan]:
+    """Evenly spaced through the patients."""
+    count = min(most, len(scans))
+    return [scans[index * len(scans) // count] for index in range(count)]
+
+
+def _data_address(pixels: NDArray[np.uint8]) -> str:
+    picture = io.BytesIO()
+    Image.fromarray(pixels).save(picture, "JPEG", quality=70)
+    return f"data:image/jpeg;base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -1,0 +1,116 @@
+"""Things that can be true of a cohort, but more often point to a fault in its export."""
+
+import datetime
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ocufed.scans import WIDTH_MM
+from ocufed_client.cohort import Cohort, Eye
+from ocufed_client.reading.scan import Scan
+from ocufed_client.reading.sheets.outcomes import OutcomeSheet
+
+MIN_EYES = 10  # fewer say nothing about proportions
+WIDEST_MM = 16.0
+DEPTHS_MM = (0.6, 6.5)
+FIRST_SCAN_YEAR = 2002  # before any scanner took volumes
+NOT_MACULA = re.compile(r"(?<![a-z])(dis[ck]|onh|rnfl|papill\w*|anterior|cornea)(?![a-z])", re.I)
+
+
+@dataclass(frozen=True)
+class Doubt:
+    text: str
+    scans: Sequence[Scan] = ()  # to look at
+
+
+def find_doubts(cohort: Cohort) -> list[Doubt]:
+    scans = [scan for eye in cohort.eyes for scan in eye.scans]
+    doubts = [*_balance(scans), *_single_visits(cohort.eyes), *_odd_scans(scans)]
+    if cohort.sheet:
+        doubts += _odd_outcomes(cohort.eyes, cohort.sheet)
+    return doubts
+
+
+def _balance(scans: Sequence[Scan]) -> Iterator[Doubt]:
+    eyes = {(scan.scanner, scan.patient_id, scan.eye) for scan in scans}
+    sides = Counter((scanner, side) for scanner, _, side in eyes)
+    for scanner in sorted({scanner for scanner, _ in sides}):
+        left, right = sides[scanner, "L"], sides[scanner, "R"]
+        beyond_chance = abs(left - right) > 3 * math.sqrt(left + right)
+        if beyond_chance and max(left, right) > 2 * min(left, right):
+            yield Doubt(
+                f"Left and right are out of balance on {scanner}: {left:,} left eyes and {right:,} "
+                "right. The export may have copied one laterality to many files."
+            )
+
+
+def _single_visits(eyes: Sequence[Eye]) -> Iterator[Doubt]:
+    if len(eyes) >= MIN_EYES and all(len(eye.scans) == 1 for eye in eyes):
+        yield Doubt(
+            "No eye has scans from two days, and training compares an eye's visits. The export "
+            "may have replaced the dates, or given each visit an id of its own."
+        )
+
+
+def _odd_scans(scans: Sequence[Scan]) -> Iterator[Doubt]:
+    pictures = Counter(scan.fingerprint for scan in scans)
+    off_macula = set(filter(NOT_MACULA.search, {scan.protocol for scan in scans}))
+    today = datetime.date.today()
+    copies: dict[str, list[Scan]] = defaultdict(list)
+    for scan in scans:
+        if scan.fingerprint and pictures[scan.fingerprint] > 1:
+            copies[scan.fingerprint].append(scan)
+    findings = {
+        "the same picture as another eye or day. Remove those that are misfiled": [
+            scan for group in copies.values() for scan in group
+        ],
+        f"a field size outside {WIDTH_MM * 0.8:.1f} to {WIDEST_MM:g} mm across or "
+        f"{DEPTHS_MM[0]:g} to {DEPTHS_MM[1]:g} mm deep. Check the export's pixel spacing": [
+            scan
+            for scan in scans
+            if not WIDTH_MM * 0.8 <= scan.width_mm <= WIDEST_MM
+            or not DEPTHS_MM[0] <= scan.depth_mm <= DEPTHS_MM[1]
+        ],
+        "a protocol whose name suggests that it misses the macula. "
+        "Leave it out with 'protocols' in site.yaml": [
+            scan for scan in scans if scan.protocol in off_macula
+        ],
+        f"a date before {FIRST_SCAN_YEAR} or in the future. That does no harm if all of a "
+        "patient's dates were shifted alike": [
+            scan for scan in scans if scan.date.year < FIRST_SCAN_YEAR or scan.date > today
+        ],
+    }
+    for finding, found in findings.items():
+        if found:
+            subject = "1 scan has" if len(found) == 1 else f"{len(found):,} scans have"
+            yield Doubt(f"{subject} {finding}.", found)
+
+
+def _odd_outcomes(eyes: Sequence[Eye], sheet: OutcomeSheet) -> Iterator[Doubt]:
+    name = sheet.path.name
+    labelled = [(eye, eye.outcome) for eye in eyes if eye.outcome]
+    early = [sheet.rows[eye.patient_id, eye.side] for eye, _ in labelled if not eye.followed_scans]
+    if early:
+        rows = ", ".join(f"row {row}" for row in sorted(early)[:10]) + " and more" * (
+            len(early) > 10
+        )
+        yield Doubt(
+            f"{name}, {rows}: the outcome is dated before the eye's first scan, so it is not used. "
+            "Check the date."
+        )
+    if len(labelled) < MIN_EYES:
+        return
+    converters = sum(outcome.converted for _, outcome in labelled)
+    if converters in (0, len(labelled)):
+        yield Doubt(
+            f"{'Every' if converters else 'No'} eye in {name} converts. Check that it lists all "
+            "eyes, and that conversion_date is filled in for converters and for no others."
+        )
+    on_visits = sum(any(scan.date == end.date for scan in eye.scans) for eye, end in labelled)
+    if on_visits < len(labelled) / 10:
+        yield Doubt(
+            f"Only {on_visits:,} of {len(labelled):,} outcomes in {name} fall on a scan's day. "
+            "If the scans' dates were shifted on export, shift the sheet's alike."
+        )

@@ -1,0 +1,97 @@
+"""What `client check` found, in the form that the terminal, the JSON and the page share."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from ocufed_client.check.plausibility import Doubt, find_doubts
+from ocufed_client.cohort import Cohort, Eye
+from ocufed_client.reading.scan import Scan, Skipped
+from ocufed_client.reading.sheets.eye_rows import EyeId, UnmatchedRow
+from ocufed_client.site import Site
+
+CENSORED = "taken after the eye's last_visit_date"
+NEVER_AT_RISK = "the eye's outcome is dated before its first scan"
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Scans taken in one way."""
+
+    scanner: str
+    name: str
+    geometry: str
+    used: list[Scan]
+    unused: list[Scan]
+
+
+@dataclass(frozen=True)
+class Summary:
+    site: str
+    counts: dict[str, int]  # of what is in use
+    outcomes: str  # where they come from and what they are for
+    protocols: list[Protocol]  # the commonest first
+    skipped: dict[str, list[Path]]  # by reason, the commonest first
+    rows_without_scans: dict[Path, tuple[UnmatchedRow, ...]]  # by sheet
+    eyes_without_rows: list[EyeId]
+    doubts: list[Doubt]
+
+
+def summarise(site: Site, cohort: Cohort) -> Summary:
+    trains_on_outcomes = site.settings.outcomes_use == "train"
+    used: list[Scan] = []
+    skipped = list(cohort.skipped)
+    for eye in cohort.eyes:
+        scans = eye.followed_scans if eye.outcome and trains_on_outcomes else eye.scans
+        used += scans
+        reason = CENSORED if scans else NEVER_AT_RISK
+        skipped += [Skipped(scan.path, reason) for scan in eye.scans[len(scans) :]]
+    sheets = [sheet for sheet in (cohort.sheet, cohort.selection) if sheet and sheet.unmatched]
+    unlisted = [eye for eye in cohort.eyes if cohort.sheet and not eye.outcome]
+    return Summary(
+        site=site.name,
+        counts=_counts(cohort.eyes, used),
+        outcomes=_outcomes(cohort, trains_on_outcomes),
+        protocols=_protocols(cohort.readable, {scan.key for scan in used}),
+        skipped=_by_reason(skipped),
+        rows_without_scans={sheet.path: sheet.unmatched for sheet in sheets},
+        eyes_without_rows=[(eye.patient_id, eye.side) for eye in unlisted],
+        doubts=find_doubts(cohort),
+    )
+
+
+def _counts(eyes: tuple[Eye, ...], used: list[Scan]) -> dict[str, int]:
+    outcomes = [eye.outcome for eye in eyes if eye.outcome and eye.followed_scans]
+    return {
+        "patients": len({scan.patient_id for scan in used}),
+        "eyes": len({(scan.patient_id, scan.eye) for scan in used}),
+        "scans": len(used),
+        "labelled_eyes": len(outcomes),
+        "converters": sum(outcome.converted for outcome in outcomes),
+    }
+
+
+def _outcomes(cohort: Cohort, train: bool) -> str:
+    if cohort.sheet is None:
+        return "No outcomes were read, so the site trains without labels."
+    purpose = "train and score the model" if train else "only score the model"
+    return f"The outcomes in {cohort.sheet.path.name} {purpose}."
+
+
+def _protocols(scans: tuple[Scan, ...], used_keys: set[int]) -> list[Protocol]:
+    groups: dict[tuple[str, str, str], Protocol] = {}
+    for scan in scans:
+        # Whole millimetres, since a scanner that corrects for the eye's length varies the field.
+        field = f"{scan.width_mm:.0f} mm wide"
+        kind = (scan.scanner, scan.protocol, f"{scan.b_scans} B-scans, {field}")
+        if kind not in groups:
+            groups[kind] = Protocol(*kind, [], [])
+        (groups[kind].used if scan.key in used_keys else groups[kind].unused).append(scan)
+    return sorted(groups.values(), key=lambda group: (-len(group.used), -len(group.unused)))
+
+
+def _by_reason(skipped: list[Skipped]) -> dict[str, list[Path]]:
+    paths: dict[str, list[Path]] = defaultdict(list)
+    for file in skipped:
+        paths[file.reason].append(file.path)
+    return dict(sorted(paths.items(), key=lambda item: -len(item[1])))

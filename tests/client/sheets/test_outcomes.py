@@ -1,0 +1,158 @@
+import contextlib
+import csv
+import io
+from datetime import date
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ocufed.errors import UserError
+from ocufed_client.reading.sheets import grids
+from ocufed_client.reading.sheets.eye_rows import UnmatchedRow
+from ocufed_client.reading.sheets.outcomes import Outcome
+from tests.client.sheets.clinic import CLEAN, EXPECTED, HEADER, VISITS, read, save_text
+
+quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "windows lines": CLEAN.replace("\n", "\r\n"),
+    "old mac lines": CLEAN.replace("\n", "\r"),
+    "spaces": CLEAN.replace(",", " , "),
+    "title": 'The "AMD" study; export, 2022\n\n' + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n,,,\n\n"),
+    "footer": CLEAN + "Total,3,1,2\nExported by the data manager\n",
+    "header repeated": CLEAN + CLEAN,
+    "headings": CLEAN.replace(HEADER, "Patient ID,EYE,Conversion date (dd/mm/yyyy),Last-Visit"),
+    "notes": CLEAN.replace("\n", ',"seen, then\nlost"\n'),
+    "eyes in words": CLEAN.replace(",R,", ",Right,").replace(",L,", ",left eye,"),
+    "eyes in Latin": CLEAN.replace(",R,", ",OD,").replace(",L,", ",o.s.,"),
+    "zeros lost": CLEAN.replace("007", "7"),
+    "ids as decimals": CLEAN.replace("007", "7.0"),
+    "ids forced to text": CLEAN.replace("007,R", '="007",R').replace("007,L", "'007,L"),
+    "ids in capitals": CLEAN.replace("Müller", "MÜLLER"),
+    "not applicable": CLEAN.replace(",,", ",N/A,").replace(",\n", ",-\n"),
+    "converter's last visit": CLEAN.replace("2020-03-04,", "2020-03-04,2019-01-02"),
+}
+
+MISTAKES = {
+    "row 5: row 2 gives this eye another outcome": CLEAN + "007,OD,,2021-05-06\n",
+    "row 2: conversion_date is 'unknown'": CLEAN.replace("2020-03-04", "unknown"),
+    "row 2: conversion_date is '2020-02-30'": CLEAN.replace("03-04", "02-30"),
+    "row 2: conversion_date is '1900-01-01'": CLEAN.replace("2020-03-04", "1900-01-01"),
+    "row 2: it has neither": CLEAN.replace("2020-03-04", ""),
+    "row 3: 2201-05-06 is in the future": CLEAN.replace("2021", "2201"),
+    "row 2: the eye is 'OU'": CLEAN.replace(",R,", ",OU,"),
+    "row 2: the eye is '1'": CLEAN.replace(",R,", ",1,"),
+    "row 3: the patient's id is missing": CLEAN.replace("007,L", ",L"),
+    r"row 2: the id '1.23457E\+11' has lost digits": CLEAN.replace("007,R", "1.23457E+11,R"),
+    "row 3: it has 3 cells under 4 headings": CLEAN.replace("007,L,,", "007,L,"),
+    "row 2: it has 5 cells under 4": CLEAN.replace("R,2020-03-04,", "R,,2020-03-04,2021-05-06"),
+    "row 1: a quotation mark": '"AMD study\n' + CLEAN,
+    "row 3: a quotation mark": CLEAN.replace("007,L", '"007,L'),
+    "no column 'conversion_date'. Row 1 holds": CLEAN.replace("conversion_date", "GA"),
+    "several columns are headed 'eye'": CLEAN.replace(HEADER, HEADER + ",Eye"),
+    "row 2: 'converted' and conversion_date disagree": (
+        f"{HEADER},converted\n007,L,,2021-05-06,yes\n"
+    ),
+    "matches no scan in use.*'X7'.*'007'": f"{HEADER}\nX7,L,,2021-05-06\n",
+    "3 of 3 outcomes are dated before the eye's first scan": CLEAN.replace(",202", ",201"),
+    "has headings but no rows": HEADER,
+    "holds no table": "",
+    "has 2 problems:\n  row 3: .*\n  row 4: ": CLEAN.replace(",,", ",?,"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_ordinary_forms_give_the_same_outcomes(tmp_path, form):
+    assert read(save_text(tmp_path, FORMS[form])).outcomes == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+def test_encodings(tmp_path, encoding):
+    assert read(save_text(tmp_path, CLEAN, encoding)).outcomes == EXPECTED
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_mistakes_are_named(tmp_path, message):
+    with pytest.raises(UserError, match=message):
+        read(save_text(tmp_path, MISTAKES[message]))
+
+
+def test_rows_without_scans_are_listed_and_not_judged(tmp_path):
+    sheet = read(save_text(tmp_path, CLEAN + "\n99,both,soon,\n"))
+    assert sheet.outcomes == EXPECTED
+    assert sheet.unmatched == (UnmatchedRow(6, "99", "both"),)
+
+
+def test_a_mapped_heading_replaces_ours(tmp_path):
+    text = "Nr;Auge;conversion_date;GA;Letzte Visite\n007;rechts;2019-01-02;2020-03-04;\n"
+    names = {"patient_id": "Nr", "eye": "auge", "conversion_date": "GA"}
+    names["last_visit_date"] = "Letzte Visite"
+    path = save_text(tmp_path, text)
+    assert read(path, columns=names).outcomes == {("007", "R"): EXPECTED["007", "R"]}
+    with pytest.raises(UserError, match="no column 'GA date'"):
+        read(path, columns=names | {"conversion_date": "GA date"})
+    with pytest.raises(UserError, match="'GA' has two meanings"):
+        read(path, columns=names | {"last_visit_date": "GA"})
+
+
+def test_ids_that_differ_only_in_zeros_are_never_confused(tmp_path):
+    both = {"007": VISITS["007"], "7": VISITS["007"]}
+    short, long = "7,R,2020-03-04,\n", "007,R,,2021-05-06\n"
+    with pytest.raises(UserError, match="row 2: '7' could be '7' or '007'"):
+        read(save_text(tmp_path, f"{HEADER}\n{short}"), both)
+    path = save_text(tmp_path, f"{HEADER}\n{short}{long}")
+    converted, censored = EXPECTED["007", "R"], EXPECTED["007", "L"]
+    assert read(path, both).outcomes == {("7", "R"): converted, ("007", "R"): censored}
+    assert read(path).outcomes == {("007", "R"): censored}
+
+
+def test_limits(tmp_path, monkeypatch):
+    with pytest.raises(UserError, match="limit of 20 MB"):
+        read(save_text(tmp_path, " " * 21 * 2**20))
+    monkeypatch.setattr(grids, "MAX_ROWS", 2)
+    with pytest.raises(UserError, match="limit of 2 rows"):
+        read(save_text(tmp_path, CLEAN))
+
+
+@quick
+@given(
+    table=st.dictionaries(
+        st.tuples(st.text('aßé€–Ø9=+,; "', max_size=6).map("P{}x".format), st.sampled_from("LR")),
+        st.builds(Outcome, st.booleans(), st.dates(date(2005, 1, 1), date(2024, 1, 1))),
+        min_size=1,
+    ),
+    delimiter=st.sampled_from(",;\t"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "cp1252", "utf-16"]),
+    spelling=st.sampled_from(["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y%m%d", "%d-%b-%y"]),
+)
+def test_a_saved_table_is_read_back_or_asked_about(
+    tmp_path_factory, table, delimiter, encoding, spelling
+):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter)
+    writer.writerow(HEADER.split(","))
+    visits = {}
+    for (patient, side), outcome in table.items():
+        dates = [f"{outcome.date:{spelling}}", ""]
+        writer.writerow([patient, side, *(dates if outcome.converted else dates[::-1])])
+        visits.setdefault(patient, {date(2004, 1, 1)}).add(outcome.date)
+    path = save_text(tmp_path_factory.getbasetemp(), text.getvalue(), encoding)
+    try:
+        assert read(path, visits).outcomes == table
+    except UserError as error:
+        assert "could be" in str(error) and "date_order" in str(error)
+
+
+@quick
+@given(st.integers(0, len(CLEAN)), st.binary(max_size=8), st.integers(0, 8))
+def test_damage_never_gives_a_traceback(tmp_path_factory, place, noise, lost):
+    path = tmp_path_factory.getbasetemp() / "damaged.csv"
+    path.write_bytes(CLEAN.encode()[:place] + noise + CLEAN.encode()[place + lost :])
+    with contextlib.suppress(UserError):
+        assert {patient for patient, _ in read(path).outcomes} <= VISITS.keys()

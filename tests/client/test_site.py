@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import pytest
+
+from ocufed.errors import UserError
+from ocufed_client.site import ProtocolFilter, SiteSettings, open_site
+
+
+def site_with(folder, *names, settings=None):
+    for name in names:
+        (folder / name).touch()
+    if settings:
+        (folder / "site.yaml").write_text(settings)
+    return open_site(folder)
+
+
+def test_a_bare_folder_is_a_site(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "state").mkdir(mode=0o755)
+    site = open_site(Path())
+    assert (site.name, site.settings) == (tmp_path.name, SiteSettings())
+    assert site.state.stat().st_mode & 0o777 == 0o700
+    assert site.outcomes_file() is None and site.cohort_file() is None
+
+
+def test_state_elsewhere_leaves_the_folder_alone(tmp_path):
+    (tmp_path / "vienna").mkdir()
+    site = open_site(tmp_path / "vienna", tmp_path / "out" / "state")
+    assert site.state.stat().st_mode & 0o777 == 0o700
+    assert list(site.folder.iterdir()) == []
+
+
+def test_paths_are_relative_to_the_folder(tmp_path):
+    (tmp_path / "a").mkdir()
+    settings = f"scans: [a, '{tmp_path}']\noutcomes: GA.xlsx"
+    site = site_with(tmp_path, "GA.xlsx", "Cohort.CSV", "~$outcomes.xlsx", settings=settings)
+    assert site.scan_folders() == [tmp_path / "a", tmp_path]
+    assert site.outcomes_file() == tmp_path / "GA.xlsx"
+    assert site.cohort_file() == tmp_path / "Cohort.CSV"
+
+
+@pytest.mark.parametrize(
+    ("names", "settings", "message"),
+    [
+        ([], "privacy: {epsilon: 8, delta: 1e-5}", "this release has no differential privacy"),
+        ([], "privacy:", "this release has no differential privacy"),
+        ([], "outcome_use: evaluate", "Did you mean 'outcomes_use'"),
+        ([], "outcomes_use: test", "outcomes_use: Input should be 'train' or 'evaluate'"),
+        ([], "columns: {form: ab}", "Did you mean 'from'"),
+        ([], "outcomes: gone.csv", "gone.csv does not exist"),
+        ([], None, "scans does not exist"),
+        (["site.yaml.txt"], None, "site.yaml.txt would not be read"),
+        (["outcomes.xls"], None, "outcomes.xls would not be read"),
+        (["Outcome (1).csv"], None, "Save it as outcomes.csv or outcomes.xlsx"),
+        (["outcomes.csv", "outcomes.xlsx"], None, "has both outcomes.csv and outcomes.xlsx"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, names, settings, message):
+    with pytest.raises(UserError, match=message):
+        site = site_with(tmp_path, *names, settings=settings)
+        site.outcomes_file()
+        site.scan_folders()
+
+
+def test_protocol_filter():
+    only_macula = ProtocolFilter(include="macula", exclude=["Radial"])
+    protocols = ["Macular Cube 512x128", "Macula radial", "Optic Disc Cube", ""]
+    assert list(filter(only_macula.admits, protocols)) == protocols[:1]
+    assert list(filter(ProtocolFilter().admits, protocols)) == protocols
