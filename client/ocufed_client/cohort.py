@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ocufed.errors import UserError
+from ocufed.terminal import note
 from ocufed_client.preparing.store import ScanStore
 from ocufed_client.reading.repeats import one_a_day
 from ocufed_client.reading.scan import Scan, Side, Skipped
@@ -54,6 +55,11 @@ def load_cohort(site: Site) -> Cohort:
     """Bring the site's store up to date, and read its sheets. There is at least one eye."""
     cohort = survey_site(site)
     require_scans(site, cohort)
+    if cohort.sheet and (unlisted := sum(not eye.outcome for eye in cohort.eyes)):
+        note(
+            f"{site.name}: {cohort.sheet.path.name} has no row for {unlisted:,} of "
+            f"{len(cohort.eyes):,} eyes, which stay unlabelled. `client check` lists them."
+        )
     return cohort
 
 

@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
 from ocufed.errors import UserError
-
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_limited(path: Path, max_megabytes: int) -> bytes:
@@ -19,9 +17,6 @@ def read_limited(path: Path, max_megabytes: int) -> bytes:
 
 
 def read_text(path: Path, max_megabytes: int) -> str:
-    """The text of a file in one of ENCODINGS, without its byte-order mark."""
+    """The text of a file: as its byte-order mark says, else UTF-8, else Windows-1252."""
     content = read_limited(path, max_megabytes)
-    text = from_bytes(content, cp_isolation=ENCODINGS, threshold=10).best()
-    if text is None:
-        raise UserError(f"{path} is not plain text. Save it as UTF-8.")
-    return str(text)
+    return str(UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup)

@@ -87,8 +87,9 @@ class _Refused(Exception):
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """The keys and values of a YAML file. An empty file has none."""
+    text = read_text(path, MAX_MEGABYTES).replace("\N{NO-BREAK SPACE}", " ")  # pasted from a page
     try:
-        documents = yaml.load_all(read_text(path, MAX_MEGABYTES), _SettingsLoader)
+        documents = yaml.load_all(text, _SettingsLoader)
         values, *others = [document for document in documents if document is not None] or [{}]
     except _Refused as error:
         raise UserError(f"{path}, {error}") from error

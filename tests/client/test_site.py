@@ -62,6 +62,11 @@ def test_mistakes_are_named(tmp_path, names, settings, message):
         site.scan_folders()
 
 
+def test_choices_may_be_typed_in_any_case(tmp_path):
+    site = site_with(tmp_path, settings="outcomes_use:\xa0Evaluate\ndate_order: Day first")
+    assert (site.settings.outcomes_use, site.settings.date_order) == ("evaluate", "day-first")
+
+
 def test_protocol_filter():
     only_macula = ProtocolFilter(include="macula", exclude=["Radial"])
     protocols = ["Macular Cube 512x128", "Macula radial", "Optic Disc Cube", ""]

@@ -1,6 +1,8 @@
 """`client check`: prepare the site's scans, and say what is usable and what is not."""
 
+import io
 import json
+import sys
 from contextlib import closing
 
 from ocufed_client.check.page import write_page
@@ -16,6 +18,8 @@ def check_site(site: Site, as_json: bool) -> None:
     with closing(cohort.store):
         summary = summarise(site, cohort)
         write_page(site, summary, cohort.store)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every letter
     print(_as_json(summary, site) if as_json else as_text(summary, site), flush=True)
     require_scans(site, cohort)
 

@@ -11,6 +11,7 @@ from ocufed.scans import WIDTH_MM
 from ocufed_client.cohort import Cohort, Eye
 from ocufed_client.reading.scan import Scan
 from ocufed_client.reading.sheets.outcomes import OutcomeSheet
+from ocufed_client.site import ProtocolFilter
 
 MIN_EYES = 10  # fewer say nothing about proportions
 WIDEST_MM = 16.0
@@ -25,9 +26,10 @@ class Doubt:
     scans: Sequence[Scan] = ()  # to look at
 
 
-def find_doubts(cohort: Cohort) -> list[Doubt]:
+def find_doubts(cohort: Cohort, protocols: ProtocolFilter) -> list[Doubt]:
     scans = [scan for eye in cohort.eyes for scan in eye.scans]
     doubts = [*_balance(scans), *_single_visits(cohort.eyes), *_odd_scans(scans)]
+    doubts += _idle_phrases(cohort.readable, protocols)
     if cohort.sheet:
         doubts += _odd_outcomes(cohort.eyes, cohort.sheet)
     return doubts
@@ -86,6 +88,13 @@ def _odd_scans(scans: Sequence[Scan]) -> Iterator[Doubt]:
         if found:
             subject = "1 scan has" if len(found) == 1 else f"{len(found):,} scans have"
             yield Doubt(f"{subject} {finding}.", found)
+
+
+def _idle_phrases(scans: Sequence[Scan], protocols: ProtocolFilter) -> Iterator[Doubt]:
+    names = {scan.protocol for scan in scans}
+    for phrase in protocols.include + protocols.exclude:
+        if not any(map(ProtocolFilter(include=(phrase,)).admits, names)):
+            yield Doubt(f"No protocol mentions {phrase!r}, from site.yaml. Check its spelling.")
 
 
 def _odd_outcomes(eyes: Sequence[Eye], sheet: OutcomeSheet) -> Iterator[Doubt]:

@@ -8,6 +8,7 @@ from ocufed_client.check.plausibility import Doubt, find_doubts
 from ocufed_client.cohort import Cohort, Eye
 from ocufed_client.reading.scan import Scan, Skipped
 from ocufed_client.reading.sheets.eye_rows import EyeId, UnmatchedRow
+from ocufed_client.reading.sheets.selection import ALWAYS
 from ocufed_client.site import Site
 
 CENSORED = "taken after the eye's last_visit_date"
@@ -29,7 +30,7 @@ class Protocol:
 class Summary:
     site: str
     counts: dict[str, int]  # of what is in use
-    outcomes: str  # where they come from and what they are for
+    sources: str  # which sheets were read, and what for
     protocols: list[Protocol]  # the commonest first
     skipped: dict[str, list[Path]]  # by reason, the commonest first
     rows_without_scans: dict[Path, tuple[UnmatchedRow, ...]]  # by sheet
@@ -51,12 +52,12 @@ def summarise(site: Site, cohort: Cohort) -> Summary:
     return Summary(
         site=site.name,
         counts=_counts(cohort.eyes, used),
-        outcomes=_outcomes(cohort, trains_on_outcomes),
+        sources=_outcomes(cohort, trains_on_outcomes) + _selection(cohort),
         protocols=_protocols(cohort.readable, {scan.key for scan in used}),
         skipped=_by_reason(skipped),
         rows_without_scans={sheet.path: sheet.unmatched for sheet in sheets},
         eyes_without_rows=[(eye.patient_id, eye.side) for eye in unlisted],
-        doubts=find_doubts(cohort),
+        doubts=find_doubts(cohort, site.settings.protocols),
     )
 
 
@@ -76,6 +77,14 @@ def _outcomes(cohort: Cohort, train: bool) -> str:
         return "No outcomes were read, so the site trains without labels."
     purpose = "train and score the model" if train else "only score the model"
     return f"The outcomes in {cohort.sheet.path.name} {purpose}."
+
+
+def _selection(cohort: Cohort) -> str:
+    if cohort.selection is None:
+        return ""
+    dated = any(periods != [ALWAYS] for periods in cohort.selection.periods.values())
+    dates = "and their dates" if dated else "but sets no dates"
+    return f" {cohort.selection.path.name} chooses the eyes, {dates}."
 
 
 def _protocols(scans: tuple[Scan, ...], used_keys: set[int]) -> list[Protocol]:

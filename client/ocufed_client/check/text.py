@@ -9,7 +9,7 @@ PROTOCOLS = 20
 
 
 def as_text(summary: Summary, site: Site) -> str:
-    lines = [f"{summary.site}: {headline(summary)}", summary.outcomes]
+    lines = [f"{summary.site}: {headline(summary)}", summary.sources]
     if summary.protocols:
         lines += ["", *_protocol_table(summary)]
     for title, findings in sections(summary, site.folder, EXAMPLES).items():

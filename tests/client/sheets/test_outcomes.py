@@ -77,6 +77,11 @@ def test_encodings(tmp_path, encoding):
     assert read(save_text(tmp_path, CLEAN, encoding)).outcomes == EXPECTED
 
 
+def test_short_utf_8_is_not_taken_for_windows_1252(tmp_path):
+    path = save_text(tmp_path, f"{HEADER}\nP€x,L,,2021-05-06\n")
+    assert list(read(path, {"P€x": VISITS["007"]}).outcomes) == [("P€x", "L")]
+
+
 @pytest.mark.parametrize("message", MISTAKES)
 def test_mistakes_are_named(tmp_path, message):
     with pytest.raises(UserError, match=message):

@@ -21,6 +21,7 @@ SIDES: dict[str, tuple[Side, ...]] = {
 }
 WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0{1,2})?")
 ROUNDED_NUMBER = re.compile(r"\d[.,]\d+e\+\d+", re.IGNORECASE)
+AS_TEXT = "Format the column as text and write the ids exactly as in the scans."
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,6 @@ def match_eyes(
     return matched, unmatched
 
 
-AS_TEXT = "Format the column as text and write the ids exactly as in the scans."
-
-
 class _Patients:
     """The scans' ids, to be found under the spellings that a spreadsheet gives them."""
 
@@ -108,8 +106,7 @@ class _Patients:
         # With both 007 and 7 in the sheet, no zeros were lost, and those are two patients.
         unclaimed = [other for other in alike if other not in self._in_sheet]
         if written not in alike:
-            same_digits = [other for other in alike if not other.isdigit()]
-            return alike if same_digits or len(alike) > 1 else unclaimed
+            return unclaimed if len(alike) == 1 and written.isdigit() else alike
         may_have_lost_zeros = written.isdigit() and not written.startswith("0")
         return [written, *unclaimed] if may_have_lost_zeros else [written]
 
@@ -117,7 +114,7 @@ class _Patients:
 def _loose(patient_id: str) -> str:
     """An id without what spreadsheets change: case, leading zeros and marks that force text."""
     text = unicodedata.normalize("NFKC", patient_id).casefold()
-    text = "".join(char for char in text if unicodedata.category(char) != "Cf").strip()
+    text = "".join(char for char in text if char.isprintable()).strip()
     text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
     number = WHOLE_NUMBER.fullmatch(text)
     return (number[1].lstrip("0") or "0") if number else text

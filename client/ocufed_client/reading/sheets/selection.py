@@ -14,6 +14,7 @@ from ocufed_client.reading.sheets.table import Column, Problems, read_table
 from ocufed_client.site import ColumnNames, SiteSettings
 
 Period = tuple[datetime.date, datetime.date]  # both days included
+ALWAYS = (datetime.date.min, datetime.date.max)
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ def read_selection(
     listed: dict[EyeId, dict[Period, int]] = defaultdict(dict)
     for match in used:
         number = match.row.number
-        first = dates.get((number, "from"), datetime.date.min)
-        last = dates.get((number, "until"), datetime.date.max)
+        first = dates.get((number, "from"), ALWAYS[0])
+        last = dates.get((number, "until"), ALWAYS[1])
         if first > last:
             problems.add(number, f"'from' ({first}) is after 'until' ({last}). Mend one of them.")
         listed[match.eye].setdefault((first, last), number)

@@ -1,0 +1,56 @@
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from ocufed_client.check.plausibility import find_doubts
+from ocufed_client.cohort import Cohort, Eye, Outcome
+from ocufed_client.reading.sheets.outcomes import OutcomeSheet
+from ocufed_client.site import ProtocolFilter
+from tests.client.small_site import scan
+
+VISITS = (date(2019, 3, 15), date(2020, 3, 15))
+
+
+def doubts(sides="LR" * 10, visits=VISITS, converters=4, end=VISITS[1], exclude=(), **changes):
+    eyes = tuple(
+        Eye(
+            str(index),
+            side,
+            tuple(scan(str(index), side, day, **changes) for day in visits),
+            Outcome(index < converters, end),
+        )
+        for index, side in enumerate(sides)
+    )
+    readable = tuple(one for eye in eyes for one in eye.scans)
+    cohort = Cohort(eyes, None, (), readable, None, OutcomeSheet(Path("outcomes.csv"), {}, {}, ()))
+    return [doubt.text for doubt in find_doubts(cohort, ProtocolFilter(exclude=exclude))]
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"sides": "L" * 14 + "R" * 6}, {"sides": "RRR"}, {"protocol": "Discovery"}]
+)
+def test_an_ordinary_cohort_raises_no_doubt(changes):
+    assert doubts(**changes) == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"sides": "R" * 20}, "0 left eyes and 20 right"),
+        ({"visits": VISITS[1:]}, "No eye has scans from two days"),
+        ({"fingerprint": "same"}, "40 scans have the same picture"),
+        ({"width_mm": 3.0}, "field size"),
+        ({"width_mm": 24.0}, "field size"),
+        ({"depth_mm": 9.0}, "field size"),
+        ({"protocol": "Optic Disc_Cube"}, "misses the macula"),
+        ({"visits": (date(1900, 1, 1), VISITS[1])}, "20 scans have a date before 2002"),
+        ({"exclude": "dsic"}, "No protocol mentions 'dsic'"),
+        ({"converters": 0}, "No eye in outcomes.csv converts"),
+        ({"converters": 20}, "Every eye in outcomes.csv converts"),
+        ({"end": date(2020, 5, 1)}, "Only 0 of 20 outcomes"),
+    ],
+)
+def test_each_fault_raises_its_own_doubt(changes, expected):
+    (text,) = doubts(**changes)
+    assert expected in text
