@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 Side = Literal["L", "R"]
+SIDES: dict[str, Side] = {"L": "L", "OS": "L", "LEFT": "L", "R": "R", "OD": "R", "RIGHT": "R"}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,76 @@
+"""Bringing every scanner's brightness and contrast to one grey scale."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocufed.scans import ABOVE_MM, BELOW_MM, ROWS
+from ocufed_client.preparing.membrane import Floats
+from ocufed_client.reading import reasons
+from ocufed_client.reading.reasons import Unusable
+
+VITREOUS_GREY, RETINA_GREY, RPE_GREY = 10, 90, 215
+WHITE = 0.96
+BORDER_FRINGE = 3  # rows that compression smears beside a border
+BLOCK_ROWS, BLOCK_COLUMNS = 2, 8
+
+
+def unit_range(b_scans: NDArray[Any]) -> Floats:
+    """From 0 to 1, and bit for bit the same whether a scan was stored in 8, 12 or 16 bits."""
+    lows, highs = b_scans.min(axis=(1, 2)), b_scans.max(axis=(1, 2))
+    if not np.all(highs > lows):
+        raise Unusable(reasons.BLANK)
+    scaled = np.subtract(b_scans, lows.min(), dtype=np.float32)
+    scaled /= float(highs.max()) - float(lows.min())
+    return scaled
+
+
+def blank_white_borders(b_scans: Floats) -> Floats:
+    """Darken, in place, the white that some exports fill in above and below a shifted B-scan."""
+    for b_scan in b_scans:
+        for from_edge in (b_scan, b_scan[::-1]):
+            if (from_edge[0] >= WHITE).mean() > 0.02:
+                lengths = np.logical_and.accumulate(from_edge >= 0.85, axis=0).sum(axis=0)
+                lengths[lengths > 0] += BORDER_FRINGE
+                from_edge[np.arange(len(b_scan))[:, None] < lengths] = np.quantile(b_scan, 0.2)
+    return b_scans
+
+
+def standard_grey(flat: Floats, inside: NDArray[np.bool_], margin: int) -> NDArray[np.uint8]:
+    """Map three percentiles, for the vitreous, the retina and the RPE, to fixed greys.
+
+    The middle one evens out scanners' different contrast curves. All are taken from averages of
+    small blocks, so that noise does not move them. `margin` dark columns are added on each side.
+    """
+    blocks = _block_means(flat)
+    usable = _block_means(inside.astype(np.float32)) > 0.99
+    rows = blocks.shape[1]
+    height = (ABOVE_MM - (np.arange(rows) + 0.5) / rows * (ABOVE_MM + BELOW_MM))[:, None]
+
+    def percentile(lowest_mm: float, highest_mm: float, share: float) -> float:
+        values = blocks[usable & (height > lowest_mm) & (height < highest_mm)]
+        if not values.size:
+            raise Unusable(reasons.NO_RETINA)
+        return float(np.sort(values)[int(share * values.size)])
+
+    dark, bright = percentile(-BELOW_MM, ABOVE_MM, 0.1), percentile(0, 0.1, 0.95)
+    span = bright - dark
+    if span <= 0:
+        raise Unusable(reasons.NO_RETINA)
+    middle = np.clip(percentile(0.08, 0.25, 0.6), dark + 0.15 * span, dark + 0.7 * span)
+    lower_slope = (RETINA_GREY - VITREOUS_GREY) / float(middle - dark)
+    upper_slope = (RPE_GREY - RETINA_GREY) / float(bright - middle)
+    centred = flat - float(middle)
+    grey = centred * lower_slope + np.maximum(centred, 0) * (upper_slope - lower_slope)
+    pixels = np.clip(grey + (RETINA_GREY + 0.5), 0, 255).astype(np.uint8)
+    pixels[~inside] = VITREOUS_GREY
+    return np.pad(pixels, ((0, 0), (0, 0), (margin, margin)), constant_values=VITREOUS_GREY)
+
+
+def _block_means(images: Floats) -> Floats:
+    count, _, columns = images.shape
+    whole = images[:, :, : columns - columns % BLOCK_COLUMNS]
+    rows = whole.reshape(count, ROWS // BLOCK_ROWS, BLOCK_ROWS, -1).sum(axis=2)
+    weights = np.full(BLOCK_COLUMNS, 1 / (BLOCK_ROWS * BLOCK_COLUMNS), np.float32)
+    return (rows.reshape(-1, BLOCK_COLUMNS) @ weights).reshape(count, ROWS // BLOCK_ROWS, -1)

@@ -1,0 +1,115 @@
+"""The work on one file or one series, from bytes on disk to what the store keeps."""
+
+import errno
+import hashlib
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from ocufed_client.preparing.flatten import prepare_b_scans
+from ocufed_client.reading import reasons
+from ocufed_client.reading.dicom.header import is_dicom, read_header
+from ocufed_client.reading.dicom.volumes import read_volume, series_of
+from ocufed_client.reading.reasons import Unusable
+from ocufed_client.reading.volume import Filing, Volume
+
+THUMBNAIL_ROWS, THUMBNAIL_COLUMNS = 128, 192
+
+
+@dataclass(frozen=True)
+class Prepared:
+    filing: Filing
+    b_scans: int
+    width_mm: float
+    height_mm: float
+    depth_mm: float
+    fingerprint: str
+    pixels: bytes
+    thumbnail: bytes
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A file that holds part of a volume, to be prepared with the rest of its series."""
+
+    series: str
+
+
+@dataclass(frozen=True)
+class Refused:
+    reason: str
+
+
+Outcome = Prepared | Piece | Refused
+
+
+def prepare_file(path: Path, for_prediction: bool) -> list[Outcome]:
+    """One outcome for each volume in the file; only a scanner's own format holds several."""
+
+    def work() -> list[Outcome]:
+        with path.open("rb") as file:
+            start = file.read(132)
+        if not is_dicom(start):
+            raise Unusable(reasons.NOT_A_SCAN)
+        header = read_header(path)
+        if series := series_of(header):
+            return [Piece(series)]
+        return _prepare(partial(read_volume, [header]), for_prediction)
+
+    return _or_refused(work)
+
+
+def prepare_series(paths: Sequence[Path], for_prediction: bool) -> list[Outcome]:
+    return _prepare(lambda: read_volume([read_header(path) for path in paths]), for_prediction)
+
+
+def _prepare(read: Callable[[], Volume], for_prediction: bool) -> list[Outcome]:
+    def work() -> list[Outcome]:
+        volume = read()
+        if not for_prediction:
+            volume.filing.require_complete()
+        b_scans = volume.central_b_scans()
+        pixels = prepare_b_scans(b_scans, volume.row_mm, volume.column_mm).tobytes()
+        prepared = Prepared(
+            volume.filing,
+            volume.b_scans,
+            volume.width_mm,
+            volume.height_mm,
+            volume.depth_mm,
+            hashlib.sha256(pixels).hexdigest()[:32],
+            pixels,
+            _thumbnail(b_scans[len(b_scans) // 2]).tobytes(),
+        )
+        return [prepared]
+
+    return _or_refused(work)
+
+
+def _thumbnail(b_scan: NDArray[Any]) -> NDArray[np.uint8]:
+    image = Image.fromarray(b_scan.astype(np.float32))
+    small = np.asarray(image.resize((THUMBNAIL_COLUMNS, THUMBNAIL_ROWS), Image.Resampling.BOX))
+    return ((small - small.min()) * (255 / (np.ptp(small) or 1))).astype(np.uint8)
+
+
+def _or_refused(work: Callable[[], list[Outcome]]) -> list[Outcome]:
+    try:
+        # pydicom's warnings quote tag values, which may identify a patient.
+        with warnings.catch_warnings(action="ignore"):
+            return work()
+    except Unusable as error:
+        return [Refused(str(error))]
+    except MemoryError:
+        return [Refused(reasons.UNREADABLE)]
+    except OSError as error:
+        # Parsers raise OSError too, without a number or from a seek to a nonsensical place.
+        from_disk = error.errno not in (None, errno.EINVAL)
+        return [Refused(reasons.UNREADABLE if from_disk else reasons.DAMAGED)]
+    except Exception:  # parsers and decoders raise every kind of error on a damaged file
+        return [Refused(reasons.DAMAGED)]

@@ -1,0 +1,213 @@
+"""The prepared scans of a site, kept in step with its source folders."""
+
+import datetime
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from ocufed.errors import UserError
+from ocufed.scans import COLUMNS, ROWS, SLICES
+from ocufed.terminal import track
+from ocufed_client.preparing.database import connect
+from ocufed_client.preparing.jobs import (
+    THUMBNAIL_COLUMNS,
+    THUMBNAIL_ROWS,
+    Outcome,
+    Piece,
+    Prepared,
+    Refused,
+    prepare_file,
+    prepare_series,
+)
+from ocufed_client.preparing.workers import run_jobs
+from ocufed_client.reading import reasons
+from ocufed_client.reading.folders import NO_STAMP, stamped_files
+from ocufed_client.reading.scan import Scan, Skipped, UnfiledScan
+
+COMMIT_SECONDS = 1.0  # the most work that a kill can undo
+USABLE = "SELECT * FROM results WHERE reason IS NULL"
+
+
+class ScanStore:
+    """One SQLite file. Any thread may use it, and several processes may have it open."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file.absolute()
+        self._lock = threading.RLock()
+        self._committed = time.monotonic()
+        with self._access():
+            self._database = connect(self._file)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def update(self, paths: Sequence[Path], *, for_prediction: bool = False) -> None:
+        """Prepare the new and changed files under `paths`, and forget all that is no longer there.
+
+        `for_prediction` also takes volumes without a patient id, eye or date: see `unfiled_scans`.
+        """
+        with FileLock(f"{self._file}.lock"), self._access(), self._database:
+            fresh = self._forget_stale(paths, for_prediction)
+            self._prepare_files(fresh, for_prediction)
+            self._prepare_series(for_prediction)
+
+    def scans(self) -> list[Scan]:
+        """Every usable volume, repeats included, by patient, eye and time."""
+        filed = "patient_id != '' AND eye IS NOT NULL AND date IS NOT NULL"
+        order = "patient_id, eye, date, time, fingerprint, path"
+        with self._access():
+            rows = self._database.execute(f"{USABLE} AND {filed} ORDER BY {order}")
+            return [Scan(**_fields(row, Scan)) for row in rows]
+
+    def unfiled_scans(self) -> list[UnfiledScan]:
+        """Every volume to forecast from, with or without a patient, eye and date, by path."""
+        with self._access():
+            rows = self._database.execute(f"{USABLE} ORDER BY path, key")
+            return [UnfiledScan(**_fields(row, UnfiledScan)) for row in rows]
+
+    def skipped(self) -> list[Skipped]:
+        """What could not be used, by path. A series is listed once, under its first file."""
+        query = "SELECT path, reason FROM results WHERE reason IS NOT NULL ORDER BY path, key"
+        with self._access():
+            return [Skipped(_path(path), reason) for path, reason in self._database.execute(query)]
+
+    def pixels(self, key: int) -> NDArray[np.uint8]:
+        """The prepared scan, as (SLICES, ROWS, COLUMNS)."""
+        return self._image("pixels", key).reshape(SLICES, ROWS, COLUMNS)
+
+    def thumbnail(self, key: int) -> NDArray[np.uint8]:
+        """The central B-scan as the scanner gave it, small."""
+        return self._image("thumbnail", key).reshape(THUMBNAIL_ROWS, THUMBNAIL_COLUMNS)
+
+    def _image(self, column: str, key: int) -> NDArray[np.uint8]:
+        with self._access():
+            rows = self._database.execute(f"SELECT {column} FROM images WHERE key = ?", (key,))
+            row = rows.fetchone()
+        if row is None:
+            raise UserError("A scan was withdrawn or changed while in use. Run the command again.")
+        return np.frombuffer(row[0], np.uint8).copy()
+
+    @contextmanager
+    def _access(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.OperationalError as error:
+            raise UserError(
+                f"The store of prepared scans, {self._file}, can't be used: {error}. "
+                "Check that its folder is writable and its disk has room, then run again."
+            ) from error
+        except sqlite3.ProgrammingError:
+            raise
+        except sqlite3.DatabaseError as error:
+            raise UserError(
+                f"The store of prepared scans, {self._file}, is damaged: {error}. "
+                "Delete it, and the next run prepares the scans again."
+            ) from error
+
+    def _forget_stale(self, sources: Sequence[Path], for_prediction: bool) -> dict[bytes, str]:
+        """Drop changed and withdrawn files, and return the stamps of the files to prepare."""
+        # All sources are listed before anything is dropped, so that an error here loses nothing.
+        mode = " for prediction" if for_prediction else ""
+        fresh = {
+            os.fsencode(path): stamp and stamp + mode
+            for source in sources
+            for path, stamp in stamped_files(source)
+            if not path.startswith(str(self._file))
+        }
+        stale = []
+        for path, stamp in self._database.execute("SELECT path, stamp FROM files"):
+            if stamp != NO_STAMP and fresh.get(path) == stamp:
+                del fresh[path]
+            else:
+                stale.append(path)
+        for path in stale:
+            self._database.execute("DELETE FROM files WHERE path = ?", (path,))
+            self._commit_now_and_then()
+        self._database.commit()
+        return fresh
+
+    def _prepare_files(self, stamps: dict[bytes, str], for_prediction: bool) -> None:
+        work = partial(prepare_file, for_prediction=for_prediction)
+        results = zip(stamps, run_jobs(work, map(_path, stamps), len(stamps)), strict=True)
+        for path, outcomes in track(results, "Preparing scans", len(stamps)):
+            series = next((one.series for one in outcomes if isinstance(one, Piece)), None)
+            self._database.execute(
+                "INSERT INTO files VALUES (?, ?, ?)", (path, stamps[path], series)
+            )
+            self._record(path, None, outcomes)
+
+    def _prepare_series(self, for_prediction: bool) -> None:
+        waiting = self._database.execute(
+            "SELECT series, min(path) FROM files WHERE series IS NOT NULL AND NOT EXISTS "
+            "(SELECT 1 FROM results WHERE results.series = files.series) GROUP BY series"
+        ).fetchall()
+        members = "SELECT path FROM files WHERE series = ? ORDER BY path"
+        jobs = (
+            [_path(path) for (path,) in self._database.execute(members, (series,))]
+            for series, _ in waiting
+        )
+        work = partial(prepare_series, for_prediction=for_prediction)
+        results = zip(waiting, run_jobs(work, jobs, len(waiting)), strict=True)
+        for (series, path), outcomes in track(results, "Joining B-scans", len(waiting)):
+            self._record(path, series, outcomes)
+
+    def _record(self, path: bytes, series: str | None, outcomes: Sequence[Outcome]) -> None:
+        execute = self._database.execute
+        for outcome in outcomes:
+            if isinstance(outcome, Refused):
+                row = (path, series, outcome.reason)
+                execute("INSERT INTO results (path, series, reason) VALUES (?, ?, ?)", row)
+                if outcome.reason in reasons.TEMPORARY:
+                    execute("UPDATE files SET stamp = ? WHERE path = ?", (NO_STAMP, path))
+            elif isinstance(outcome, Prepared):
+                values = {"path": path, "series": series, **_columns(outcome)}
+                slots = ", ".join(f":{name}" for name in values)
+                added = execute(
+                    f"INSERT INTO results ({', '.join(values)}) VALUES ({slots})", values
+                )
+                images = (added.lastrowid, outcome.thumbnail, outcome.pixels)
+                execute("INSERT INTO images VALUES (?, ?, ?)", images)
+        self._commit_now_and_then()
+
+    def _commit_now_and_then(self) -> None:
+        if time.monotonic() - self._committed > COMMIT_SECONDS:
+            self._database.commit()
+            self._committed = time.monotonic()
+
+
+def _path(stored: bytes) -> Path:
+    return Path(os.fsdecode(stored))
+
+
+def _columns(prepared: Prepared) -> dict[str, object]:
+    values = vars(prepared.filing) | vars(prepared)
+    for name in ("filing", "pixels", "thumbnail"):
+        del values[name]
+    return values | {name: values[name] and values[name].isoformat() for name in ("date", "time")}
+
+
+def _fields(row: sqlite3.Row, kind: type[Scan | UnfiledScan]) -> dict[str, Any]:
+    values = {name: row[name] for name in kind.__dataclass_fields__}
+    values["path"] = _path(row["path"])
+    for name, parse in (("date", datetime.date), ("time", datetime.time)):
+        if values.get(name):
+            values[name] = parse.fromisoformat(values[name])
+    return values

@@ -1,0 +1,1 @@
+"""OCT volumes from DICOM files."""

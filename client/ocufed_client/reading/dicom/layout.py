@@ -1,0 +1,129 @@
+"""Where a volume's B-scans lie: their order, their distances, and whether they form a cube."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from ocufed.scans import SLICES
+from ocufed_client.reading import reasons
+from ocufed_client.reading.dicom.header import Header
+from ocufed_client.reading.dicom.tags import item_value, stated_gap
+from ocufed_client.reading.raster import Offsets, line_offsets, require_parallel
+from ocufed_client.reading.reasons import Unusable
+
+NOT_RASTER_WORDS = ("radial", "circle", "circular", "concentric", "cross", "grid")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One B-scan, and all that its file says about its place."""
+
+    header: Header
+    index: int  # in the file
+    position: tuple[float, ...]  # of its first pixel, in mm; empty if unknown
+    direction: tuple[float, ...]  # of its rows; empty if unknown
+    line: tuple[float, ...]  # (row, column) points on the fundus image; empty if unknown
+    stack_number: int | None
+
+
+def read_frames(header: Header) -> list[Frame]:
+    tags = header.tags
+    pattern = str(item_value(tags, "ScanPatternTypeCodeSequence", "CodeMeaning")).lower()
+    if any(word in pattern for word in NOT_RASTER_WORDS):
+        raise Unusable(reasons.NOT_RASTER)
+    groups = tags.get("PerFrameFunctionalGroupsSequence") or [Dataset()] * header.frames
+    if len(groups) != header.frames:
+        raise Unusable(reasons.FRAME_COUNT)
+    shared = (tags.get("SharedFunctionalGroupsSequence") or [Dataset()])[0]
+
+    def per_frame(sequence: str, keyword: str) -> list[object]:
+        common = item_value(shared, sequence, keyword) or item_value(tags, sequence, keyword)
+        common = common or tags.get(keyword)
+        own = (item_value(group, sequence, keyword) for group in groups)
+        return [common if value is None else value for value in own]
+
+    location = "OphthalmicFrameLocationSequence"
+    if {"NONLINEAR", "TRANSVERSE"} & set(per_frame(location, "OphthalmicImageOrientation")):
+        raise Unusable(reasons.NOT_RASTER)
+    places = zip(
+        per_frame("PlanePositionSequence", "ImagePositionPatient"),
+        per_frame("PlaneOrientationSequence", "ImageOrientationPatient"),
+        per_frame(location, "ReferenceCoordinates"),
+        per_frame("FrameContentSequence", "InStackPositionNumber"),
+        strict=True,
+    )
+    return [
+        Frame(header, index, _floats(position), _floats(axes)[:3], _floats(line), _whole(number))
+        for index, (position, axes, line, number) in enumerate(places)
+    ]
+
+
+def arrange(frames: Sequence[Frame], width_mm: float) -> tuple[list[Frame], list[float] | None]:
+    """The frames in order across the cube, and the offset of each in mm, if that is known."""
+    if len(frames) < SLICES:
+        raise Unusable(reasons.TOO_FEW)
+    if all(len(frame.direction) == 3 for frame in frames):
+        require_parallel(np.array([frame.direction for frame in frames]))
+    by_line = _line_offsets(frames, width_mm)  # also refuses lines that are not a cube's
+    offsets = _position_offsets(frames)
+    if offsets is None:
+        offsets = by_line
+    if offsets is None:
+        gap = stated_gap(frames[0].header.tags)
+        offsets = _numbered_steps(frames) * (gap or 1.0)
+        if gap is None and len(frames) > SLICES:
+            raise Unusable(reasons.NO_GAP)
+        if gap is None:
+            return [frames[place] for place in offsets.argsort()], None
+    order = offsets.argsort()
+    if not np.all(np.diff(offsets[order]) > 0):
+        raise Unusable(reasons.NO_ORDER)
+    return [frames[place] for place in order], offsets[order].tolist()
+
+
+def _position_offsets(frames: Sequence[Frame]) -> Offsets | None:
+    if not all(len(frame.position) == 3 for frame in frames):
+        return None
+    positions = np.array([frame.position for frame in frames])
+    if not np.isfinite(positions).all():
+        raise Unusable(reasons.DAMAGED)
+    if not np.ptp(positions, axis=0).any():
+        return None  # one placeholder for all
+    across = np.linalg.svd(positions - positions.mean(axis=0), full_matrices=False).Vh[0]
+    return positions @ across * np.sign(across[np.abs(across).argmax()])
+
+
+def _line_offsets(frames: Sequence[Frame], width_mm: float) -> Offsets | None:
+    if not all(len(frame.line) >= 4 and any(frame.line) for frame in frames):
+        return None
+    return line_offsets(np.array([frame.line[:2] + frame.line[-2:] for frame in frames]), width_mm)
+
+
+def _numbered_steps(frames: Sequence[Frame]) -> NDArray[np.float64]:
+    """Each frame's place in steps of one B-scan. A missing file leaves its step empty."""
+    for numbers in (
+        [frame.stack_number for frame in frames],
+        [_number_in_series(frame) for frame in frames],
+    ):
+        if None not in numbers and len(set(numbers)) == len(frames):
+            steps = np.array(numbers, dtype=float)
+            return steps / np.diff(np.sort(steps)).min()
+    raise Unusable(reasons.NO_ORDER)
+
+
+def _number_in_series(frame: Frame) -> int | None:
+    tags = frame.header.tags
+    if frame.header.frames == 1:
+        return _whole(tags.get("InstanceNumber"))
+    return frame.index + int(tags.get("ConcatenationFrameOffsetNumber") or 0)
+
+
+def _floats(value: object) -> tuple[float, ...]:
+    return tuple(map(float, value)) if isinstance(value, Sequence) else ()
+
+
+def _whole(value: object) -> int | None:
+    return int(value) if isinstance(value, int) else None

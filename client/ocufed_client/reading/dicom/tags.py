@@ -1,0 +1,102 @@
+"""Who, when and at what scale: each fact from the first of the tags that may hold it."""
+
+import datetime
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydicom import Dataset
+
+from ocufed_client.reading import reasons
+from ocufed_client.reading.reasons import Unusable
+from ocufed_client.reading.scan import SIDES, Side
+from ocufed_client.reading.volume import Filing
+
+# Anonymisers and converters fill an unknown date with year 1, 1900 or the like.
+FIRST_YEAR = 1901
+MOMENT = re.compile(r"(\d{4})[-.]?(\d\d)[-.]?(\d\d)[ T]?(?:(\d\d):?(\d\d):?(\d\d)?)?")
+
+
+def item_value(group: Dataset, sequence: str, keyword: str) -> Any:
+    """A tag of the first item of a sequence, or None."""
+    items = group.get(sequence)
+    return items[0].get(keyword) if items else None
+
+
+def group_values(tags: Dataset, sequence: str, keyword: str) -> Iterator[Any]:
+    """The values of a functional group's tag: per frame, shared, then at the top level."""
+    for name in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
+        for group in tags.get(name) or ():
+            if value := item_value(group, sequence, keyword):
+                yield value
+    if value := item_value(tags, sequence, keyword) or tags.get(keyword):
+        yield value
+
+
+def read_filing(tags: Dataset) -> Filing:
+    date, time = _moment(tags)
+    return Filing(
+        patient_id=_text(tags, "PatientID"),
+        eye=_eye(tags),
+        date=date,
+        time=time,
+        scanner=_text(tags, "Manufacturer", "ManufacturerModelName"),
+        protocol=_text(tags, "ProtocolName", "SeriesDescription"),
+    )
+
+
+def pixel_spacing(tags: Dataset) -> tuple[float, float]:
+    """The size of a pixel in mm: in depth, then along the B-scan."""
+    spacing = next(group_values(tags, "PixelMeasuresSequence", "PixelSpacing"), None)
+    if spacing is None:
+        raise Unusable(reasons.NO_SPACING)
+    if isinstance(spacing, float) or len(spacing) != 2:
+        raise Unusable(reasons.ODD_SPACING)
+    return float(spacing[0]), float(spacing[1])
+
+
+def stated_gap(tags: Dataset) -> float | None:
+    """The distance between neighbouring B-scans in mm, where a tag states it."""
+    for keyword in ("SpacingBetweenSlices", "SliceThickness"):
+        for gap in group_values(tags, "PixelMeasuresSequence", keyword):
+            return abs(float(gap))
+    return None
+
+
+def _text(tags: Dataset, *keywords: str) -> str:
+    """The distinct values of these tags, joined by spaces."""
+    values = (tags.get(keyword) or "" for keyword in keywords)
+    # pydicom splits text at a backslash.
+    texts = (value if isinstance(value, str) else "\\".join(value) for value in values)
+    return " ".join(dict.fromkeys(text.strip() for text in texts if text.strip()))
+
+
+def _eye(tags: Dataset) -> Side | None:
+    names = [tags.get("ImageLaterality"), tags.get("Laterality")]
+    names += group_values(tags, "FrameAnatomySequence", "FrameLaterality")
+    eyes = {eye for name in names if (eye := SIDES.get(str(name).strip().upper()))}
+    if len(eyes) > 1:
+        raise Unusable(reasons.EYE_CONFLICT)
+    return eyes.pop() if eyes else None
+
+
+def _moment(tags: Dataset) -> tuple[datetime.date | None, datetime.time | None]:
+    for text in _moment_texts(tags):
+        if found := MOMENT.match(text.strip()):
+            year, month, day, hour, minute, second = (int(part or 0) for part in found.groups())
+            try:
+                moment = datetime.datetime(year, month, day, hour, minute, min(second, 59))
+            except ValueError:
+                continue
+            if year >= FIRST_YEAR:
+                return moment.date(), moment.time() if found[4] else None
+    return None, None
+
+
+def _moment_texts(tags: Dataset) -> Iterator[str]:
+    """Never ContentDate, where converters stamp the day of the conversion."""
+    yield _text(tags, "AcquisitionDateTime")
+    frames = group_values(tags, "FrameContentSequence", "FrameAcquisitionDateTime")
+    yield min(map(str, frames), default="")
+    for level in ("Acquisition", "Series", "Study"):
+        yield _text(tags, f"{level}Date", f"{level}Time")

@@ -1,0 +1,118 @@
+"""A volume as every reader gives it: who and when, its geometry, and B-scans on demand."""
+
+import datetime
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocufed.scans import SLICE_GAP_MM, SLICES
+from ocufed_client.reading import reasons
+from ocufed_client.reading.reasons import Unusable
+from ocufed_client.reading.scan import Side
+
+MAX_B_SCANS = 2048
+MAX_B_SCAN_PIXELS = 4096 * 2048
+MIN_SIDE_PIXELS = 16
+WIDTH_RANGE_MM = (1.0, 30.0)
+DEPTH_RANGE_MM = (0.2, 8.0)
+HEIGHT_RANGE_MM = (0.005, 30.0)
+# Settles the tie between two middle B-scans the same way, however the positions were rounded.
+TIE_BREAK_MM = 1e-4
+
+
+@dataclass(frozen=True)
+class Filing:
+    """What a file says about a scan, apart from its geometry and pixels."""
+
+    patient_id: str
+    eye: Side | None
+    date: datetime.date | None
+    time: datetime.time | None
+    scanner: str
+    protocol: str
+
+    def require_complete(self) -> None:
+        if not self.patient_id:
+            raise Unusable(reasons.NO_PATIENT)
+        if self.eye is None:
+            raise Unusable(reasons.NO_EYE)
+        if self.date is None:
+            raise Unusable(reasons.NO_DATE)
+
+
+@dataclass(frozen=True)
+class Volume:
+    filing: Filing
+    rows: int
+    columns: int
+    row_mm: float
+    column_mm: float
+    # Where each B-scan lies across the cube, rising. None: five B-scans at an unknown distance.
+    offsets_mm: Sequence[float] | None
+    # The B-scans at these places in that order, as (B-scan, row, column), brighter is higher.
+    decode: Callable[[Sequence[int]], NDArray[Any]]
+
+    @property
+    def b_scans(self) -> int:
+        return SLICES if self.offsets_mm is None else len(self.offsets_mm)
+
+    @property
+    def width_mm(self) -> float:
+        return self.columns * self.column_mm
+
+    @property
+    def depth_mm(self) -> float:
+        return self.rows * self.row_mm
+
+    @property
+    def height_mm(self) -> float:
+        return 0.0 if self.offsets_mm is None else self.offsets_mm[-1] - self.offsets_mm[0]
+
+    def central_b_scans(self) -> NDArray[Any]:
+        """Check the geometry, then decode only the B-scans that the model sees."""
+        check_size(self.b_scans, self.rows, self.columns)
+        if self.b_scans < SLICES:
+            raise Unusable(reasons.TOO_FEW)
+        if not (
+            _within(self.width_mm, WIDTH_RANGE_MM)
+            and _within(self.depth_mm, DEPTH_RANGE_MM)
+            and self.depth_mm < 1.5 * self.width_mm  # else the two spacings are swapped
+        ):
+            raise Unusable(reasons.ODD_SPACING)
+        if self.offsets_mm is None:
+            return self.decode(range(SLICES))
+        if self.b_scans > SLICES and not _within(self.height_mm, HEIGHT_RANGE_MM):
+            raise Unusable(reasons.NO_GAP)
+        return self.decode(central_places(self.offsets_mm))
+
+
+def check_size(b_scans: int, rows: int, columns: int) -> None:
+    if b_scans > MAX_B_SCANS or rows * columns > MAX_B_SCAN_PIXELS:
+        raise Unusable(reasons.TOO_LARGE)
+    if b_scans < 1 or min(rows, columns) < MIN_SIDE_PIXELS:
+        raise Unusable(reasons.DAMAGED)
+
+
+def central_places(offsets_mm: Sequence[float]) -> list[int]:
+    """Five different B-scans around the middle, each nearest to a multiple of the slice gap."""
+    offsets = np.asarray(offsets_mm)
+    half, count = SLICES // 2, len(offsets)
+
+    def nearest(target: float, start: int, stop: int) -> int:
+        return start + int(np.abs(offsets[start:stop] - target - TIE_BREAK_MM).argmin())
+
+    centre = nearest((offsets[0] + offsets[-1]) / 2, half, count - half)
+    places = [centre]
+    for step in range(1, half + 1):
+        spare = half - step  # B-scans that must be left for the steps further out
+        before = nearest(offsets[centre] - step * SLICE_GAP_MM, spare, places[0])
+        after = nearest(offsets[centre] + step * SLICE_GAP_MM, places[-1] + 1, count - spare)
+        places = [before, *places, after]
+    return places
+
+
+def _within(value: float, limits: tuple[float, float]) -> bool:
+    return limits[0] <= value <= limits[1]
