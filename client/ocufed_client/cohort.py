@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 from ocufed.errors import UserError
 from ocufed.terminal import note
@@ -17,8 +18,6 @@ from ocufed_client.reading.sheets.selection import Selection, read_selection
 from ocufed_client.site import Site
 
 __all__ = ["Cohort", "Eye", "Outcome", "load_cohort", "require_scans", "survey_site"]
-
-FILTERED = "left out by 'protocols' in site.yaml"
 
 
 @dataclass(frozen=True)
@@ -100,8 +99,8 @@ def _assemble(site: Site, store: ScanStore) -> Cohort:
     for scan in readable:
         scan_days[scan.patient_id].add(scan.date)
 
-    admits = site.settings.protocols.admits
-    scans = _sift(readable, lambda scan: None if admits(scan.protocol) else FILTERED, skipped)
+    objection = cache(site.settings.protocols.objection)
+    scans = _sift(readable, lambda scan: objection(scan.protocol), skipped)
     selection = None
     if (path := site.cohort_file()) and scans:
         scanned = {(scan.patient_id, scan.eye) for scan in scans}

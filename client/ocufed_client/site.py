@@ -1,6 +1,8 @@
 """A site's folder, and the settings in its site.yaml."""
 
 import os
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,6 +14,10 @@ from ocufed.records import Record
 from ocufed.yaml_files import checked, read_yaml
 
 SHEET_LOOKALIKES = (".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".tsv", ".txt")
+ELSEWHERE = re.compile(
+    r"(?<![a-z])(dis[ck]|onh|rnfl|optic nerve|papill\w*|anterior|cornea)(?![a-z])", re.IGNORECASE
+)
+MACULA = re.compile(r"ma[ck]ul|fove|wide", re.IGNORECASE)
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -38,11 +44,21 @@ class ProtocolFilter(Record):
     include: OneOrMore = ()
     exclude: OneOrMore = ()
 
-    def admits(self, protocol: str) -> bool:
-        def mentions(phrases: tuple[str, ...]) -> bool:
-            return any(phrase.casefold() in protocol.casefold() for phrase in phrases)
+    def objection(self, protocol: str) -> str | None:
+        """Why scans of this protocol are left out, if they are.
 
-        return (not self.include or mentions(self.include)) and not mentions(self.exclude)
+        A disc cube has a macular cube's geometry, and could take its place as the day's last scan.
+        """
+        included = mentions(protocol, self.include)
+        if mentions(protocol, self.exclude) or (self.include and not included):
+            return "left out by 'protocols' in site.yaml"
+        if not included and ELSEWHERE.search(protocol) and not MACULA.search(protocol):
+            return "its protocol names another part of the eye; site.yaml can include it by name"
+        return None
+
+
+def mentions(protocol: str, phrases: Iterable[str]) -> bool:
+    return any(phrase.casefold() in protocol.casefold() for phrase in phrases)
 
 
 class SiteSettings(Record):
@@ -118,9 +134,15 @@ def open_site(folder: Path, state: Path | None = None) -> Site:
     file = _optional_file(folder, "site", (".yaml", ".yml"), (".yaml.txt", ".yml.txt"))
     settings = checked(SiteSettings, read_yaml(file), file) if file else SiteSettings()
     state = folder / "state" if state is None else state.absolute()
-    state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if state.stat().st_mode & 0o077:
-        state.chmod(0o700)
+    try:
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if state.stat().st_mode & 0o077:
+            state.chmod(0o700)
+    except OSError as error:
+        raise UserError(
+            f"{state} can't be made private for the client's own files ({error.strerror}). "
+            "Make it a folder, or a link to one, that this user owns and may write to."
+        ) from error
     return Site(folder.name, folder, state, settings)
 
 

@@ -67,8 +67,8 @@ def test_cohort_csv_chooses_eyes_and_dates(tmp_path):
 def test_the_protocol_filter_comes_before_the_choice_among_repeats(tmp_path):
     add_scans(tmp_path, "1", "R", 2019, protocol="Optic Disc Cube")
     add_scans(tmp_path, "1", "R", 2019)
-    for word, kept in (("disc", "01.dcm"), ("macular", "00.dcm")):
-        (tmp_path / "site.yaml").write_text(f"protocols: {{exclude: {word}}}")
+    for settings, kept in (("", "01.dcm"), ("include: disc", "00.dcm")):
+        (tmp_path / "site.yaml").write_text(f"protocols: {{{settings}}}")
         assert [scan.path.name for scan in load(tmp_path).eyes[0].scans] == [kept]
 
 

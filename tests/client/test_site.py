@@ -49,6 +49,7 @@ def test_paths_are_relative_to_the_folder(tmp_path):
         ([], "columns: {form: ab}", "Did you mean 'from'"),
         ([], "outcomes: gone.csv", "gone.csv does not exist"),
         ([], None, "scans does not exist"),
+        (["state"], None, "state can't be made private"),
         (["site.yaml.txt"], None, "site.yaml.txt would not be read"),
         (["outcomes.xls"], None, "outcomes.xls would not be read"),
         (["Outcome (1).csv"], None, "Save it as outcomes.csv or outcomes.xlsx"),
@@ -67,8 +68,18 @@ def test_choices_may_be_typed_in_any_case(tmp_path):
     assert (site.settings.outcomes_use, site.settings.date_order) == ("evaluate", "day-first")
 
 
-def test_protocol_filter():
-    only_macula = ProtocolFilter(include="macula", exclude=["Radial"])
-    protocols = ["Macular Cube 512x128", "Macula radial", "Optic Disc Cube", ""]
-    assert list(filter(only_macula.admits, protocols)) == protocols[:1]
-    assert list(filter(ProtocolFilter().admits, protocols)) == protocols
+PROTOCOLS = ["Macular Cube", "Optic Disc_Cube", "3D Wide: macula, disc", "Discovery", "ONH", ""]
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({}, [0, 2, 3, 5]),
+        ({"include": "macula"}, [0, 2]),
+        ({"include": ["CUBE", "3D"], "exclude": "wide"}, [0, 1]),
+        ({"exclude": ["discovery"]}, [0, 2, 5]),
+    ],
+)
+def test_protocol_filter(settings, kept):
+    objection = ProtocolFilter(**settings).objection
+    assert [index for index, name in enumerate(PROTOCOLS) if not objection(name)] == kept

@@ -2,7 +2,6 @@
 
 import datetime
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,13 +10,12 @@ from ocufed.scans import WIDTH_MM
 from ocufed_client.cohort import Cohort, Eye
 from ocufed_client.reading.scan import Scan
 from ocufed_client.reading.sheets.outcomes import OutcomeSheet
-from ocufed_client.site import ProtocolFilter
+from ocufed_client.site import ProtocolFilter, mentions
 
 MIN_EYES = 10  # fewer say nothing about proportions
 WIDEST_MM = 16.0
 DEPTHS_MM = (0.6, 6.5)
 FIRST_SCAN_YEAR = 2002  # before any scanner took volumes
-NOT_MACULA = re.compile(r"(?<![a-z])(dis[ck]|onh|rnfl|papill\w*|anterior|cornea)(?![a-z])", re.I)
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,6 @@ def _single_visits(eyes: Sequence[Eye]) -> Iterator[Doubt]:
 
 def _odd_scans(scans: Sequence[Scan]) -> Iterator[Doubt]:
     pictures = Counter(scan.fingerprint for scan in scans)
-    off_macula = set(filter(NOT_MACULA.search, {scan.protocol for scan in scans}))
     today = datetime.date.today()
     copies: dict[str, list[Scan]] = defaultdict(list)
     for scan in scans:
@@ -75,10 +72,6 @@ def _odd_scans(scans: Sequence[Scan]) -> Iterator[Doubt]:
             if not WIDTH_MM * 0.8 <= scan.width_mm <= WIDEST_MM
             or not DEPTHS_MM[0] <= scan.depth_mm <= DEPTHS_MM[1]
         ],
-        "a protocol whose name suggests that it misses the macula. "
-        "Leave it out with 'protocols' in site.yaml": [
-            scan for scan in scans if scan.protocol in off_macula
-        ],
         f"a date before {FIRST_SCAN_YEAR} or in the future. That does no harm if all of a "
         "patient's dates were shifted alike": [
             scan for scan in scans if scan.date.year < FIRST_SCAN_YEAR or scan.date > today
@@ -93,7 +86,7 @@ def _odd_scans(scans: Sequence[Scan]) -> Iterator[Doubt]:
 def _idle_phrases(scans: Sequence[Scan], protocols: ProtocolFilter) -> Iterator[Doubt]:
     names = {scan.protocol for scan in scans}
     for phrase in protocols.include + protocols.exclude:
-        if not any(map(ProtocolFilter(include=(phrase,)).admits, names)):
+        if not any(mentions(name, [phrase]) for name in names):
             yield Doubt(f"No protocol mentions {phrase!r}, from site.yaml. Check its spelling.")
 
 

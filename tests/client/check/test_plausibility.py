@@ -27,9 +27,7 @@ def doubts(sides="LR" * 10, visits=VISITS, converters=4, end=VISITS[1], exclude=
     return [doubt.text for doubt in find_doubts(cohort, ProtocolFilter(exclude=exclude))]
 
 
-@pytest.mark.parametrize(
-    "changes", [{}, {"sides": "L" * 14 + "R" * 6}, {"sides": "RRR"}, {"protocol": "Discovery"}]
-)
+@pytest.mark.parametrize("changes", [{}, {"sides": "L" * 14 + "R" * 6}, {"sides": "RRR"}])
 def test_an_ordinary_cohort_raises_no_doubt(changes):
     assert doubts(**changes) == []
 
@@ -43,7 +41,6 @@ def test_an_ordinary_cohort_raises_no_doubt(changes):
         ({"width_mm": 3.0}, "field size"),
         ({"width_mm": 24.0}, "field size"),
         ({"depth_mm": 9.0}, "field size"),
-        ({"protocol": "Optic Disc_Cube"}, "misses the macula"),
         ({"visits": (date(1900, 1, 1), VISITS[1])}, "20 scans have a date before 2002"),
         ({"exclude": "dsic"}, "No protocol mentions 'dsic'"),
         ({"converters": 0}, "No eye in outcomes.csv converts"),

@@ -94,6 +94,13 @@ def test_rows_without_scans_are_listed_and_not_judged(tmp_path):
     assert sheet.unmatched == (UnmatchedRow(6, "99", "both"),)
 
 
+def test_ids_that_overlap_by_chance_give_no_label(tmp_path):
+    others = "".join(f"{number},L,,2021-05-06\n" for number in range(8, 30))
+    assert read(save_text(tmp_path, CLEAN + others)).outcomes == EXPECTED
+    with pytest.raises(UserError, match="matches only 1 of 4 scanned eyes, and 22 rows"):
+        read(save_text(tmp_path, f"{HEADER}\n7,L,,2021-05-06\n{others}"))
+
+
 def test_a_mapped_heading_replaces_ours(tmp_path):
     text = "Nr;Auge;conversion_date;GA;Letzte Visite\n007;rechts;2019-01-02;2020-03-04;\n"
     names = {"patient_id": "Nr", "eye": "auge", "conversion_date": "GA"}

@@ -91,6 +91,9 @@ def test_limits(tmp_path):
     far_right = [{"XFD": 1}] * 400
     with pytest.raises(UserError, match="limit of 5,000,000 cells"):
         read(save_workbook(tmp_path, Eyes=far_right))
+    crowded = b"<row>" + b"<c/>" * 3_000_000 + b"</row></sheetData>"
+    with pytest.raises(UserError, match="limit of 3,000,000 XML tags"):
+        read(rewrite(save_workbook(tmp_path, Eyes=ROWS), b"</sheetData>", crowded))
     path = save_workbook(tmp_path, Eyes=ROWS)
     with ZipFile(path, "a", ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("xl/padding.xml", bytes(101 * 2**20))

@@ -12,6 +12,7 @@ from ocufed.text_files import read_text
 
 MAX_MEGABYTES = 20
 MAX_ROWS = 200_000
+LAST_EXCEL_ROW = 1_048_576  # Excel may save empty rows down to here
 DELIMITERS = ",;\t|"
 
 Cell = str | datetime.date  # a date only where Excel holds the cell as one
@@ -34,11 +35,13 @@ def text_grids(path: Path) -> list[Grid]:
 
 def filled_lines(path: Path, rows: Iterable[list[Cell]]) -> Iterator[Line]:
     """The rows that hold something, numbered."""
-    lines = (line for line in enumerate(rows, start=1) if any(line[1]))
-    for count, line in enumerate(lines):
-        if count > MAX_ROWS:
+    filled = 0
+    for number, cells in enumerate(rows, start=1):
+        if any(cells):
+            filled += 1
+            yield number, cells
+        if filled > MAX_ROWS or number > LAST_EXCEL_ROW:
             raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows. Give one row an eye.")
-        yield line
 
 
 class BrokenQuotes(UserError):

@@ -14,6 +14,7 @@ from ocufed_client.site import ColumnNames, SiteSettings
 CONVERSION, LAST_VISIT, FLAG = "conversion_date", "last_visit_date", "converted"
 FLAGS = {"yes": True, "y": True, "true": True, "1": True}
 FLAGS |= {"no": False, "n": False, "false": False, "0": False}
+STRAY_ROWS = 10  # without scans; so few say nothing about the ids
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,28 @@ def read_outcomes(
             earlier = places[match.eye]
             problems.add(number, f"row {earlier} gives this eye another outcome. Keep one of them.")
     problems.raise_if_any()
-    early = [places[eye] for eye, outcome in outcomes.items() if outcome.date < eyes[eye]]
-    if 2 * len(early) > len(outcomes):
+    sheet = OutcomeSheet(path, outcomes, places, tuple(unmatched))
+    _refuse_other_coding(sheet, eyes)
+    return sheet
+
+
+def _refuse_other_coding(sheet: OutcomeSheet, eyes: Mapping[EyeId, datetime.date]) -> None:
+    """Where the export re-coded ids or shifted dates, the rows that still fit do so by chance."""
+    matched, unmatched = len(sheet.outcomes), len(sheet.unmatched)
+    if unmatched > max(matched, STRAY_ROWS) and 2 * matched < len(eyes):
         raise UserError(
-            f"{path}: {len(early)} of {len(outcomes)} outcomes are dated before the eye's first "
-            f"scan, as in row {early[0]}. If the scans' dates were shifted on export, shift the "
-            "sheet's alike. If these eyes don't belong in the study, leave them out of cohort.csv."
+            f"{sheet.path} matches only {matched:,} of {len(eyes):,} scanned eyes, and "
+            f"{unmatched:,} rows, such as row {sheet.unmatched[0].row}, match none. Give the ids "
+            "that the scans' PatientID holds, after any re-coding. If they are right, delete the "
+            "rows that have no scans."
         )
-    return OutcomeSheet(path, outcomes, places, tuple(unmatched))
+    early = [sheet.rows[eye] for eye, end in sheet.outcomes.items() if end.date < eyes[eye]]
+    if 2 * len(early) > matched:
+        raise UserError(
+            f"{sheet.path}: {len(early):,} of {matched:,} outcomes are dated before the eye's "
+            f"first scan, as in row {early[0]}. If the scans' dates were shifted on export, shift "
+            "the sheet's alike. If these eyes don't belong in the study, delete their rows."
+        )
 
 
 def _columns(names: ColumnNames) -> list[Column]:

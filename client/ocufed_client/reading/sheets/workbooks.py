@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -17,7 +18,8 @@ from ocufed.text_files import read_limited
 from ocufed_client.reading.sheets.grids import MAX_MEGABYTES, Cell, Grid, Line, filled_lines
 
 MAX_UNPACKED_MEGABYTES = 100
-MAX_CELLS = 5_000_000
+MAX_XML_TAGS = 3_000_000  # four to a filled cell
+MAX_CELLS = 5_000_000  # with the gaps to the left of each
 
 # openpyxl's streaming mode, which bounds the memory, does not report these two.
 MERGED = re.compile(rb"mergeCell ref=\"([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})\"")
@@ -43,7 +45,11 @@ def _grids(path: Path, content: bytes, worksheet: str | None) -> list[Grid]:
     archive = ZipFile(io.BytesIO(content))
     if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_MEGABYTES * 2**20:
         raise _too_large(path, f"{MAX_UNPACKED_MEGABYTES} MB when unpacked")
-    book = load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
+    parts = {name: archive.read(name) for name in archive.namelist()}
+    if sum(part.count(b"<") for part in parts.values()) > MAX_XML_TAGS:
+        raise _too_large(path, f"{MAX_XML_TAGS:,} XML tags")
+    load = cache(partial(load_workbook, io.BytesIO(content), read_only=True, keep_links=False))
+    book = load(data_only=True)
     if worksheet is not None and worksheet not in book.sheetnames:
         raise UserError(
             f"{path} has no worksheet '{worksheet}'. "
@@ -52,13 +58,13 @@ def _grids(path: Path, content: bytes, worksheet: str | None) -> list[Grid]:
     visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     grids = []
     for sheet in visible if worksheet is None else [book[worksheet]]:
-        xml = archive.read(sheet._worksheet_path)
+        xml = parts[sheet._worksheet_path]
         rows = ([_cell(cell.value) for cell in row] for row in _rows(path, sheet))
         if FORMULA.search(xml):
-            as_typed = load_workbook(io.BytesIO(content), read_only=True, keep_links=False)
+            as_typed = load(data_only=False)[sheet.title]
             rows = (
                 list(map(_result_or_formula, *pair))
-                for pair in zip(_rows(path, sheet), _rows(path, as_typed[sheet.title]), strict=True)
+                for pair in zip(_rows(path, sheet), _rows(path, as_typed), strict=True)
             )
         lines = list(filled_lines(path, rows))
         _spread_merged_cells(lines, xml)
