@@ -28,6 +28,7 @@ FORMS = {
     "footer": CLEAN + "Total,3,1,2\nExported by the data manager\n",
     "header repeated": CLEAN + CLEAN,
     "headings": CLEAN.replace(HEADER, "Patient ID,EYE,Conversion date (dd/mm/yyyy),Last-Visit"),
+    "other columns": CLEAN.replace(HEADER, HEADER + ",Converted to wet,Age"),
     "notes": CLEAN.replace("\n", ',"seen, then\nlost"\n'),
     "eyes in words": CLEAN.replace(",R,", ",Right,").replace(",L,", ",left eye,"),
     "eyes in Latin": CLEAN.replace(",R,", ",OD,").replace(",L,", ",o.s.,"),
@@ -102,15 +103,15 @@ def test_ids_that_overlap_by_chance_give_no_label(tmp_path):
 
 
 def test_a_mapped_heading_replaces_ours(tmp_path):
-    text = "Nr;Auge;conversion_date;GA;Letzte Visite\n007;rechts;2019-01-02;2020-03-04;\n"
-    names = {"patient_id": "Nr", "eye": "auge", "conversion_date": "GA"}
+    text = "Nr;Auge;conversion_date;Converted;Letzte Visite\n007;rechts;2019-01-02;2020-03-04;\n"
+    names = {"patient_id": "Nr", "eye": "auge", "conversion_date": "Converted"}
     names["last_visit_date"] = "Letzte Visite"
     path = save_text(tmp_path, text)
     assert read(path, columns=names).outcomes == {("007", "R"): EXPECTED["007", "R"]}
     with pytest.raises(UserError, match="no column 'GA date'"):
         read(path, columns=names | {"conversion_date": "GA date"})
-    with pytest.raises(UserError, match="'GA' has two meanings"):
-        read(path, columns=names | {"last_visit_date": "GA"})
+    with pytest.raises(UserError, match="'Converted' has two meanings"):
+        read(path, columns=names | {"last_visit_date": "Converted"})
 
 
 def test_ids_that_differ_only_in_zeros_are_never_confused(tmp_path):

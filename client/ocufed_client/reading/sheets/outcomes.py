@@ -84,7 +84,7 @@ def _columns(names: ColumnNames) -> list[Column]:
         *eye_columns(names),
         Column(CONVERSION, (names.conversion_date,) if names.conversion_date else conversion),
         Column(LAST_VISIT, (names.last_visit_date,) if names.last_visit_date else last_visit),
-        Column(FLAG, (FLAG,), required=False),
+        Column(FLAG, (FLAG,), required=False, cross_check=True),
     ]
 
 

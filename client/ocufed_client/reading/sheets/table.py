@@ -24,6 +24,7 @@ class Column:
     name: str
     headings: tuple[str, ...]  # by preference
     required: bool = True
+    cross_check: bool = False  # only confirms other columns, so it is no loss to miss it
 
 
 @dataclass(frozen=True)
@@ -143,9 +144,10 @@ def _missing_columns(path: Path, header: _Header) -> UserError:
 
 def _refuse_doubtful_headings(path: Path, header: _Header, columns: Sequence[Column]) -> None:
     problems = Problems(path)
-    taken = [places[0] for places in header.places.values()]
+    needed = [column for column in columns if not column.cross_check]
+    taken = [header.places[column.name][0] for column in needed if column.name in header.places]
     others = {_heading(cell): cell for i, cell in enumerate(header.cells) if i not in taken}
-    for column in columns:
+    for column in needed:
         places = header.places.get(column.name, [])
         if len(places) > 1:
             twice = quoted(header.cells[places[0]])
