@@ -10,4 +10,4 @@ ABOVE_MM = 0.48  # kept above the flattened Bruch's membrane
 BELOW_MM = 0.16  # kept below it
 
 # Raised whenever preparing the same file gives other pixels.
-PREPARATION_VERSION = 1
+PREPARATION_VERSION = 2

@@ -27,9 +27,8 @@ def prepare_b_scans(b_scans: NDArray[Any], row_mm: float, column_mm: float) -> N
 
     searched_mm = min(width_mm, SEARCH_WIDTH_MM)
     search_rows = round(depth_mm / SEARCH_ROW_MM)
-    polynomials = find_membrane(
-        _resample(images, search_rows, SEARCH_COLUMNS, searched_mm / width_mm)
-    )
+    coarse = _resample(images, search_rows, SEARCH_COLUMNS, searched_mm / width_mm)
+    polynomials = find_membrane(coarse, searched_mm)
     polynomials *= depth_mm / search_rows / SEARCH_ROW_MM
 
     columns = min(COLUMNS, 2 * int(width_mm / COLUMN_MM / 2 + 1e-3))

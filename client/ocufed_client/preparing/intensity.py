@@ -14,6 +14,7 @@ VITREOUS_GREY, RETINA_GREY, RPE_GREY = 10, 90, 215
 WHITE = 0.96
 BORDER_FRINGE = 3  # rows that compression smears beside a border
 BLOCK_ROWS, BLOCK_COLUMNS = 2, 8
+MIN_LIKENESS = 0.15  # a correlation
 
 
 def unit_range(b_scans: NDArray[Any]) -> Floats:
@@ -45,6 +46,7 @@ def standard_grey(flat: Floats, inside: NDArray[np.bool_], margin: int) -> NDArr
     """
     blocks = _block_means(flat)
     usable = _block_means(inside.astype(np.float32)) > 0.99
+    _require_layers(blocks, usable)
     rows = blocks.shape[1]
     height = (ABOVE_MM - (np.arange(rows) + 0.5) / rows * (ABOVE_MM + BELOW_MM))[:, None]
 
@@ -54,7 +56,7 @@ def standard_grey(flat: Floats, inside: NDArray[np.bool_], margin: int) -> NDArr
             raise Unusable(reasons.NO_RETINA)
         return float(np.sort(values)[int(share * values.size)])
 
-    dark, bright = percentile(-BELOW_MM, ABOVE_MM, 0.1), percentile(0, 0.1, 0.95)
+    dark, bright = percentile(-BELOW_MM, ABOVE_MM, 0.1), percentile(-0.03, 0.1, 0.96)
     span = bright - dark
     if span <= 0:
         raise Unusable(reasons.NO_RETINA)
@@ -66,6 +68,14 @@ def standard_grey(flat: Floats, inside: NDArray[np.bool_], margin: int) -> NDArr
     pixels = np.clip(grey + (RETINA_GREY + 0.5), 0, 255).astype(np.uint8)
     pixels[~inside] = VITREOUS_GREY
     return np.pad(pixels, ((0, 0), (0, 0), (margin, margin)), constant_values=VITREOUS_GREY)
+
+
+def _require_layers(blocks: Floats, usable: NDArray[np.bool_]) -> None:
+    """Along a flattened retina, blocks a little apart look alike. In noise they don't."""
+    both = usable[..., :-2] & usable[..., 2:]
+    left, right = blocks[..., :-2][both], blocks[..., 2:][both]
+    if not left.size or (left - right).var() >= (1 - MIN_LIKENESS) * (left.var() + right.var()):
+        raise Unusable(reasons.NO_RETINA)
 
 
 def _block_means(images: Floats) -> Floats:

@@ -1,11 +1,9 @@
 """Finding Bruch's membrane: the smooth curve that the pigment epithelium (RPE) rests on.
 
-Each column votes for the outer edge of the RPE. A parabola through three votes that most others
-agree with is then refined. Votes above the curve (drusen) are ignored, votes just below it count
-against it, and columns without an RPE (atrophy) vote weakly, so none of them bends the curve.
+Each column votes for the outer edge of the RPE or, in atrophy, for the top of the bright choroid.
+Of many curves through three or four votes, the one that most others agree with is refined. Votes
+above a curve (drusen) are ignored and votes just below it count against it, so drusen stay bumps.
 """
-
-from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,75 +15,99 @@ SEARCH_ROW_MM = 0.01
 SEARCH_COLUMNS = 64
 SEARCH_WIDTH_MM = 6.0
 
-DEGREE = 3
 AGREEMENT_MM = 0.015
+CANDIDATES = 150  # parabolas, and as many cubics
 REFINEMENTS = 4
+STIFFNESS = np.array([0, 0, 0, 1e-3, 3e-3])  # against each power of the refined curve
 
 _ACROSS = (np.arange(SEARCH_COLUMNS) + 0.5) / SEARCH_COLUMNS * 2 - 1
-_POWERS = np.vander(_ACROSS, DEGREE + 1, increasing=True)
-_TRIPLES = np.array(
-    list(product((1, 4, 7, 11, 16), (9, 20, 26, 32, 38, 44, 54), (62, 59, 56, 52, 47)))
-)
-# From the depths of a triple's three votes to its parabola's depth in every column.
-_PARABOLAS = (_POWERS[:, :3] @ np.linalg.inv(_POWERS[_TRIPLES, :3])).astype(np.float32)
+_POWERS = np.vander(_ACROSS, len(STIFFNESS), increasing=True)
 
 
-def find_membrane(b_scans: Floats) -> NDArray[np.float64]:
+def find_membrane(b_scans: Floats, width_mm: float) -> NDArray[np.float64]:
     """Polynomials, lowest power first, from place across the B-scan (-1 to 1) to depth in mm.
 
-    `b_scans` is (B-scan, row, column) on the search grid.
+    `b_scans` is (B-scan, row, column) on the search grid, and `width_mm` wide.
     """
     depths, weights = _votes(b_scans)
-    curves = _best_parabolas(depths, weights)
+    # Each coefficient as it would be at the full width: a narrow field may bend no more sharply.
+    to_full_width = (SEARCH_WIDTH_MM / width_mm) ** np.arange(len(STIFFNESS))
+    stiffness = np.diag(STIFFNESS * to_full_width**2)
+    curves = _best_candidates(depths, weights, to_full_width)
     for _ in range(REFINEMENTS):
         below = depths - curves
-        reach = np.where(below > 0, 1.5 * AGREEMENT_MM, 0.7 * AGREEMENT_MM)
+        reach = np.where(below > 0, AGREEMENT_MM, AGREEMENT_MM / 2)
         trust = weights * np.exp(-0.5 * (below / reach) ** 2) + 1e-9
-        # Where no vote is trusted, the curve stays where it is.
-        target = curves + below * (trust > 1e-6)
+        target = curves + below * (trust > 1e-6)  # without a trusted vote, the curve stays
         weighted = _POWERS.T * trust[:, None, :]
-        stiffness = np.diag([0, 0, 0, 2e-3]) * trust.sum(axis=1)[:, None, None]
-        polynomials = np.linalg.solve(weighted @ _POWERS + stiffness, weighted @ target[..., None])
-        curves = (_POWERS @ polynomials)[..., 0]
-    return polynomials[..., 0]
+        normal = weighted @ _POWERS + stiffness * trust.sum(axis=1)[:, None, None]
+        polynomials = np.linalg.solve(normal, weighted @ target[..., None])[..., 0]
+        curves = polynomials @ _POWERS.T
+    return polynomials
 
 
 def _votes(b_scans: Floats) -> tuple[Floats, Floats]:
-    """Each column's depth in mm for the outer edge of the RPE, and the weight of that vote."""
-    count, rows, _ = b_scans.shape
-    dark = np.quantile(b_scans[:, ::2, ::4], 0.1)
-    margin = 32
-    light = np.pad(b_scans, ((0, 0), (margin, 0), (0, 0)), constant_values=dark)
-    light = np.maximum(np.pad(light, ((0, 0), (0, margin), (0, 0)), mode="edge") - dark, 0)
-    sums = light.cumsum(axis=1)
+    """Each column's depth in mm for the membrane, and the weight of that vote."""
+    rows, margin = b_scans.shape[1], 32
+    light = np.maximum(b_scans - np.quantile(b_scans[:, ::2, ::4], 0.1), 0)
+    light = np.pad(light, ((0, 0), (0, margin), (0, 0)), mode="edge")
+    sums = np.pad(light.cumsum(axis=1), ((0, 0), (margin + 1, 0), (0, 0)))
 
     def mean(start: int, stop: int) -> Floats:
-        """Between two distances, in rows, from the top edge of each row."""
-        upper, lower = (sums[:, margin - 1 + at : margin - 1 + at + rows] for at in (start, stop))
+        """The light between two distances, in rows, down from the top edge of each row."""
+        upper, lower = (sums[:, margin + at : margin + at + rows] for at in (start, stop))
         return (lower - upper) / (stop - start)
 
-    # A bright band with less light under it, which the ellipsoid zone lacks...
-    band = mean(-3, 0)
-    edge = band - 0.35 * mean(0, 3) - 0.35 * mean(2, 8)
-    # ...and with a retina over it, which the nerve fibre layer lacks.
+    # The membrane has a retina over it, which the nerve fibre layer lacks.
     cover = mean(-30, -9)
-    usual_cover = 0.5 * cover.max(axis=1).mean(axis=1)[:, None, None] + 1e-9
-    evidence = edge * np.minimum(0.25 + cover / usual_cover, 1)
+    cover /= 0.5 * cover.max(axis=1).mean(axis=1)[:, None, None] + 1e-9
+    # The RPE is a thin bright band, between the dark nuclear layer and the dimmer choroid...
+    over, band, under = mean(-14, -8), mean(-3, 0), (mean(0, 3) + mean(2, 8)) / 2
+    rpe = (band - 0.7 * under - 0.55 * over) * np.minimum(cover + 0.25, 1)
+    # ...with no other such band beneath it.
+    ridge = np.maximum(band - np.maximum(under, over), 0)
+    rpe[:, :-8] -= 0.7 * np.maximum.accumulate(ridge[:, ::-1], axis=1)[:, ::-1][:, 8:]
+    # Where the RPE is gone, a thick bright slab begins at the membrane.
+    slab = 0.75 * (np.minimum(mean(0, 4), mean(7, 13)) - mean(-4, -1)) * np.minimum(cover, 1)
 
-    best = evidence.argmax(axis=1)[:, None]
-    strength = np.maximum(np.take_along_axis(evidence, best, axis=1)[:, 0], 0)
-    # The centre of the fall in brightness places the edge between rows.
-    near = np.clip(best + np.arange(-2, 3)[:, None], 0, rows - 1)
-    fall = np.maximum(np.take_along_axis(mean(-2, 0) - mean(0, 2), near, axis=1), 0) ** 2 + 1e-12
-    depths = (fall * near).sum(axis=1) / fall.sum(axis=1) * SEARCH_ROW_MM
+    best = np.maximum(rpe, slab).argmax(axis=1)[:, None]
+    rpe, slab = (np.take_along_axis(evidence, best, axis=1) for evidence in (rpe, slab))
+    strength = np.maximum(np.maximum(rpe, slab), 0)[:, 0]
     usual = np.sort(strength, axis=1)[:, [-SEARCH_COLUMNS // 5]] + 1e-9
-    return depths.astype(np.float32), np.minimum(strength / usual, 1) ** 2
+
+    # The centre of the step in brightness places the edge between rows.
+    near = np.clip(best + np.arange(-2, 3)[:, None], 0, rows - 1)
+    step = np.take_along_axis(mean(-2, 0) - mean(0, 2), near, axis=1) * np.sign(rpe - slab)
+    pull = np.maximum(step, 0) ** 2 + 1e-12
+    edge = (pull * near).sum(axis=1) / pull.sum(axis=1)
+    edge += 0.7 * (slab > rpe)[:, 0]  # the slab begins with the membrane's own thickness
+    return (edge * SEARCH_ROW_MM).astype(np.float32), np.minimum(strength / usual, 1) ** 2
 
 
-def _best_parabolas(depths: Floats, weights: Floats) -> Floats:
-    curves = (_PARABOLAS @ depths[:, _TRIPLES, None])[..., 0]
-    below = (depths[:, None] - curves) / AGREEMENT_MM
-    agreement = np.maximum(1 - (below / 1.5) ** 2, 0)
-    objection = (below > 1.5) & (below < 10)
-    scores = ((agreement - objection) @ weights[..., None])[..., 0]
-    return curves[np.arange(len(curves)), scores.argmax(axis=1)]
+def _best_candidates(
+    depths: Floats, weights: Floats, to_full_width: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    cubics = (depths @ _THROUGH_VOTES).reshape(len(depths), -1, 4)
+    curves = cubics @ _POWERS[:, :4].T.astype(np.float32)
+    below = (depths[:, None] - curves) / (1.5 * AGREEMENT_MM)
+    agreement = np.maximum(1 - below**2, 0) - np.float32(0.7) * ((below > 1) & (below < 7))
+    # An eye is a bowl: a dome or an S needs more votes.
+    cubics *= to_full_width[:4]
+    oddness = np.maximum(cubics[..., 2], 0) + np.abs(cubics[..., 3])
+    scores = (agreement @ weights[..., None])[..., 0] - 15 * oddness
+    return curves[np.arange(len(curves)), scores.argmax(axis=1)].astype(np.float64)
+
+
+def _through_votes(points: int) -> Floats:
+    """Linear maps from all the votes to the coefficients of a cubic through `points` of them."""
+    # Multiples of irrational numbers spread the choices evenly, with no random generator.
+    spread = np.arange(1, 20 * CANDIDATES)[:, None] * np.sqrt([2, 3, 5, 7])[:points] % 1
+    chosen = np.sort((spread * SEARCH_COLUMNS).astype(int))
+    apart = (np.diff(chosen).min(axis=1) >= 6) & (np.ptp(chosen, axis=1) >= SEARCH_COLUMNS / 2)
+    chosen = chosen[apart][:CANDIDATES]
+    maps = np.zeros((CANDIDATES, 4, SEARCH_COLUMNS), np.float32)
+    maps[:, :points] = np.linalg.inv(_POWERS[chosen, :points]) @ np.eye(SEARCH_COLUMNS)[chosen]
+    return maps.reshape(-1, SEARCH_COLUMNS).T
+
+
+_THROUGH_VOTES = np.hstack([_through_votes(3), _through_votes(4)])
