@@ -24,7 +24,6 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 OneOrMore = Annotated[
     tuple[Text, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 ]
-AnyCase = BeforeValidator(lambda given: "-".join(str(given).lower().split()))
 
 
 class ColumnNames(Record):
@@ -66,7 +65,7 @@ class SiteSettings(Record):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)  # a worksheet may be called 2024
 
-    outcomes_use: Annotated[Literal["train", "evaluate"], AnyCase] = "train"
+    outcomes_use: Literal["train", "evaluate"] = "train"
     device: Text | None = None
     proxy: Text | None = None
     scans: OneOrMore = ("scans",)
@@ -74,7 +73,7 @@ class SiteSettings(Record):
     cohort: Text | None = None
     worksheet: Text | None = None
     columns: ColumnNames = ColumnNames()
-    date_order: Annotated[DateOrder, AnyCase] | None = None
+    date_order: DateOrder | None = None
     protocols: ProtocolFilter = ProtocolFilter()
 
     @model_validator(mode="before")

@@ -1,7 +1,7 @@
 """The base of all values that are typed by users, sent between machines or stored."""
 
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -15,14 +15,26 @@ class Record(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _suggest_nearest_key(cls, given: Any) -> Any:
+    def _read_as_typed(cls, given: Any) -> Any:
         if given is None:  # a section whose lines are all commented out
             return {}
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given if isinstance(given, dict) else ():
+        if not isinstance(given, dict):
+            return given
+        known = {field.alias or name: field for name, field in cls.model_fields.items()}
+        for key in given:
             if key not in known:
                 key = str(key)[:MAX_KEY_SHOWN]
                 nearest = get_close_matches(key.lower(), known, n=1)
                 hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Use {', '.join(known)}."
                 raise ValueError(f"unknown key {key!r}. {hint}")
-        return given
+        return {key: _as_choice(value, known[key].annotation) for key, value in given.items()}
+
+
+def _as_choice(value: object, kind: object) -> object:
+    """A choice may be typed in any case, and with a space for its hyphen."""
+    if not isinstance(value, str):
+        return value
+    literals = [one for one in (kind, *get_args(kind)) if get_origin(one) is Literal]
+    choices = [choice for literal in literals for choice in get_args(literal)]
+    plain = "-".join(value.lower().split()) if choices else value
+    return plain if plain in choices else value

@@ -73,6 +73,13 @@ def test_a_formula_counts_by_its_result_and_never_as_empty(tmp_path):
         assert read(path).outcomes == {("007", "L"): EXPECTED["007", eye]}
 
 
+def test_an_id_like_a_formula_stays_text(tmp_path):
+    row = ["=1+1", "L", "", "2021-05-06"]
+    workbook = save_workbook(tmp_path, Eyes=[HEADER.split(","), row])
+    for path in (workbook, save_text(tmp_path, f"{HEADER}\n{','.join(row)}")):
+        assert list(read(path, {"=1+1": {date(2021, 5, 6)}}).outcomes) == [("=1+1", "L")]
+
+
 def test_wrong_dimensions_hide_no_row(tmp_path):
     path = rewrite(save_workbook(tmp_path, Eyes=ROWS), b'ref="A1:E6"', b'ref="A1:A1"')
     assert read(path).outcomes == EXPECTED
