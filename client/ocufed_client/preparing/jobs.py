@@ -18,6 +18,7 @@ from ocufed_client.reading import reasons
 from ocufed_client.reading.dicom.header import is_dicom, read_header
 from ocufed_client.reading.dicom.volumes import read_volume, series_of
 from ocufed_client.reading.reasons import Unusable
+from ocufed_client.reading.vendor.formats import vendor_volumes
 from ocufed_client.reading.volume import Filing, Volume
 
 THUMBNAIL_ROWS, THUMBNAIL_COLUMNS = 128, 192
@@ -57,7 +58,8 @@ def prepare_file(path: Path, for_prediction: bool) -> list[Outcome]:
         with path.open("rb") as file:
             start = file.read(132)
         if not is_dicom(start):
-            raise Unusable(reasons.NOT_A_SCAN)
+            readers = vendor_volumes(path, start)
+            return [outcome for read in readers for outcome in _prepare(read, for_prediction)]
         header = read_header(path)
         if series := series_of(header):
             return [Piece(series)]

@@ -33,7 +33,14 @@ def line_offsets(lines: NDArray[np.float64], width_mm: float) -> Offsets:
     along = directions[0] / lengths[0]
     across = np.array([along[1], -along[0]])
     across *= -np.sign(across[np.abs(across).argmax()])
-    offsets = starts @ across * width_mm / np.median(lengths)
+    return starts @ across * width_mm / np.median(lengths)
+
+
+def in_order(offsets: Offsets) -> tuple[list[int], list[float]]:
+    """The B-scans' indices by rising offset, and those offsets. No two may be at one place."""
     if not np.ptp(offsets) > 0:
         raise Unusable(reasons.NOT_RASTER)
-    return offsets
+    order = offsets.argsort()
+    if not np.all(np.diff(offsets[order]) > 0):
+        raise Unusable(reasons.NO_ORDER)
+    return order.tolist(), offsets[order].tolist()

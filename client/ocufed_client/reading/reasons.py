@@ -26,6 +26,7 @@ EYE_CONFLICT = "its tags name both the left and the right eye; correct the later
 NO_DATE = "no valid date of acquisition; export it with AcquisitionDateTime or StudyDate"
 NO_SPACING = "no pixel size; export it with PixelSpacing (depth first, in mm)"
 ODD_SPACING = "its pixel size gives an impossible field; correct PixelSpacing (depth first, in mm)"
+PLACEHOLDER_SPACING = "its pixel size is a converter's placeholder; use the original .e2e file"
 NO_ORDER = "its B-scans have no clear order; export one volume a series, with positions or numbers"
 NO_GAP = "no usable distance between B-scans; export it with positions or SpacingBetweenSlices"
 FRAME_COUNT = "its header and its pixels disagree on the number of B-scans; export it again"

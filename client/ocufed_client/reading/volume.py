@@ -13,12 +13,14 @@ from ocufed_client.reading import reasons
 from ocufed_client.reading.reasons import Unusable
 from ocufed_client.reading.scan import Side
 
-MAX_B_SCANS = 2048
+MAX_B_SCANS = 1024
 MAX_B_SCAN_PIXELS = 4096 * 2048
 MIN_SIDE_PIXELS = 16
 WIDTH_RANGE_MM = (1.0, 30.0)
 DEPTH_RANGE_MM = (0.2, 8.0)
 HEIGHT_RANGE_MM = (0.005, 30.0)
+# Anonymisers and converters fill an unknown date with year 1, 1900 or the like.
+FIRST_YEAR = 1901
 # Settles the tie between two middle B-scans the same way, however the positions were rounded.
 TIE_BREAK_MM = 1e-4
 

@@ -14,11 +14,13 @@ from ocufed_client.reading import reasons
 from ocufed_client.reading.reasons import Unusable
 from ocufed_client.reading.volume import check_size
 
-MAX_HEADER_BYTES = 4 * 2**20
+MAX_HEADER_BYTES = 64 * 2**20
+# What even the smallest read costs of that, since every tag becomes an object.
+MIN_READ_BYTES = 512
 MAX_INFLATED_BYTES = 256 * 2**20
 PIXEL_DATA = Tag("PixelData")
 # Longer elements are vendors' private blocks, and are stepped over.
-MAX_ELEMENT_BYTES = 2 * 2**20
+MAX_ELEMENT_BYTES = 2**20
 
 # SOP classes that an eye clinic exports beside its OCT volumes.
 OTHER_CLASSES = {
@@ -57,7 +59,7 @@ class _Rationed:
         self._left = MAX_HEADER_BYTES
 
     def read(self, size: int) -> bytes:
-        self._left -= size
+        self._left -= max(size, MIN_READ_BYTES)
         if self._left < 0:
             raise Unusable(reasons.TOO_LARGE)
         return self._read(size)
@@ -66,6 +68,10 @@ class _Rationed:
 def is_dicom(start: bytes) -> bool:
     """Whether a file's first 132 bytes are DICOM's, with or without the preamble."""
     return start[128:132] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
+
+
+def is_by(tags: Dataset, manufacturer: str) -> bool:
+    return manufacturer in str(tags.get("Manufacturer", "")).lower()
 
 
 def open_body(file: BinaryIO) -> tuple[Dataset, BinaryIO]:
@@ -105,10 +111,11 @@ def read_header(path: Path) -> Header:
         pixels_at = body.tell()
         if not body.read(1):
             raise Unusable(reasons.DAMAGED)
-    tags.update(rest)
+    tags = Dataset(dict(tags.items()) | dict(rest.items()))
+    tags.set_original_encoding(implicit, little, rest.original_character_set)
     frames = int(tags.get("NumberOfFrames") or 1)
     check_size(frames, tags.Rows, tags.Columns)
-    if tags.get("SamplesPerPixel", 1) != 1:
+    if tags.get("SamplesPerPixel", 1) != 1 or "RedPaletteColorLookupTableData" in tags:
         raise Unusable(reasons.COLOUR)
     return Header(path, tags, syntax or uid.ImplicitVRLittleEndian, pixels_at, frames)
 
@@ -117,8 +124,7 @@ def _require_oct(tags: Dataset, meta: Dataset) -> None:
     kind = tags.get("SOPClassUID") or meta.get("MediaStorageSOPClassUID") or uid.UID("")
     if kind == uid.OphthalmicTomographyImageStorage:
         return
-    by_zeiss = "zeiss" in str(tags.get("Manufacturer", "")).lower()
-    if kind.startswith(ZEISS_UID_ROOT) or (by_zeiss and kind == uid.RawDataStorage):
+    if kind.startswith(ZEISS_UID_ROOT) or (is_by(tags, "zeiss") and kind == uid.RawDataStorage):
         raise Unusable(reasons.ZEISS_PRIVATE)
     if kind in OTHER_CLASSES:
         raise Unusable(OTHER_CLASSES[kind])

@@ -11,10 +11,11 @@ from ocufed.scans import SLICES
 from ocufed_client.reading import reasons
 from ocufed_client.reading.dicom.header import Header
 from ocufed_client.reading.dicom.tags import item_value, stated_gap
-from ocufed_client.reading.raster import Offsets, line_offsets, require_parallel
+from ocufed_client.reading.raster import Offsets, in_order, line_offsets, require_parallel
 from ocufed_client.reading.reasons import Unusable
 
-NOT_RASTER_WORDS = ("radial", "circle", "circular", "concentric", "cross", "grid")
+NOT_RASTER_WORDS = ("radial", "circle", "circular", "concentric", "cross", "grid", "line b-scan")
+MAX_STRAY_MM = 0.5  # of a B-scan's start from the edge of the cube
 
 
 @dataclass(frozen=True)
@@ -67,21 +68,16 @@ def arrange(frames: Sequence[Frame], width_mm: float) -> tuple[list[Frame], list
         raise Unusable(reasons.TOO_FEW)
     if all(len(frame.direction) == 3 for frame in frames):
         require_parallel(np.array([frame.direction for frame in frames]))
-    by_line = _line_offsets(frames, width_mm)  # also refuses lines that are not a cube's
-    offsets = _position_offsets(frames)
-    if offsets is None:
-        offsets = by_line
-    if offsets is None:
-        gap = stated_gap(frames[0].header.tags)
-        offsets = _numbered_steps(frames) * (gap or 1.0)
-        if gap is None and len(frames) > SLICES:
-            raise Unusable(reasons.NO_GAP)
-        if gap is None:
-            return [frames[place] for place in offsets.argsort()], None
-    order = offsets.argsort()
-    if not np.all(np.diff(offsets[order]) > 0):
-        raise Unusable(reasons.NO_ORDER)
-    return [frames[place] for place in order], offsets[order].tolist()
+    by_position, by_line = _position_offsets(frames), _line_offsets(frames, width_mm)
+    measured = by_line if by_position is None else by_position
+    gap = stated_gap(frames[0].header.tags) if measured is None else None
+    order, offsets = in_order(
+        _numbered_steps(frames) * (gap or 1) if measured is None else measured
+    )
+    is_scaled = measured is not None or gap is not None
+    if not is_scaled and len(frames) > SLICES:
+        raise Unusable(reasons.NO_GAP)
+    return [frames[place] for place in order], offsets if is_scaled else None
 
 
 def _position_offsets(frames: Sequence[Frame]) -> Offsets | None:
@@ -92,7 +88,10 @@ def _position_offsets(frames: Sequence[Frame]) -> Offsets | None:
         raise Unusable(reasons.DAMAGED)
     if not np.ptp(positions, axis=0).any():
         return None  # one placeholder for all
-    across = np.linalg.svd(positions - positions.mean(axis=0), full_matrices=False).Vh[0]
+    centred = positions - positions.mean(axis=0)
+    across, astray, _ = np.linalg.svd(centred, full_matrices=False).Vh
+    if np.abs(centred @ astray).max() > MAX_STRAY_MM:
+        raise Unusable(reasons.NOT_RASTER)
     return positions @ across * np.sign(across[np.abs(across).argmax()])
 
 

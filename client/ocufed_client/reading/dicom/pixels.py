@@ -1,21 +1,117 @@
 """Decoding chosen frames of a DICOM file, and leaving the others unread."""
 
-import io
+import os
 import struct
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom.pixels import as_pixel_options, get_decoder
+from pydicom import uid
 
-from ocufed_client.reading.dicom.header import Header, open_body
+from ocufed_client.reading import codecs, reasons
+from ocufed_client.reading.dicom.header import Header, is_by, open_body
+from ocufed_client.reading.reasons import Unusable
+
+UNDEFINED_LENGTH = 0xFFFFFFFF
+ITEM, END_OF_ITEMS = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
+MAX_FRAGMENTS = 200_000
+
+DECODERS = {
+    **dict.fromkeys(uid.JPEGTransferSyntaxes, codecs.decode_jpeg),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, codecs.decode_jpeg_ls),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, codecs.decode_jpeg_2000),
+}
+
+Span = tuple[int, int]  # where some bytes start, and how many they are
 
 
 def decode_frames(header: Header, indices: Sequence[int]) -> list[NDArray[Any]]:
+    """These frames, brighter is higher, once the file is seen to hold all that it claims."""
+    tags, shape = header.tags, (header.tags.Rows, header.tags.Columns)
+    if tags.BitsAllocated not in (8, 16, 32):
+        raise Unusable(reasons.DAMAGED)
+    order = ">" if header.syntax == uid.ExplicitVRBigEndian else "<"
+    kind = np.dtype(f"{order}u{tags.BitsAllocated // 8}")
     with header.path.open("rb") as file:
         _, body = open_body(file)
-        body.seek(header.pixels_at + (8 if header.tags.original_encoding[0] else 12))
-        options = as_pixel_options(header.tags, pixel_keyword="PixelData")
-        decoded = get_decoder(header.syntax).iter_array(body, indices=indices, **options)
-        return [frame for frame, _ in decoded]
+        body.seek(header.pixels_at + (4 if tags.original_encoding[0] else 8))
+        (length,) = struct.unpack(f"{order}I", body.read(4))
+        if header.syntax in uid.UncompressedTransferSyntaxes and length != UNDEFINED_LENGTH:
+            frames = _plain_frames(body, length, shape[0] * shape[1] * kind.itemsize)
+            decode = partial(_decode_plain, kind=kind)
+        elif header.syntax == uid.RLELossless:
+            frames = [[fragment] for fragment in _fragments(body)]
+            decode = partial(codecs.decode_rle, kind=kind)
+        elif header.syntax in DECODERS:
+            frames = _images(body, header)
+            decode = partial(DECODERS[header.syntax])
+        else:
+            raise Unusable(reasons.COMPRESSION)
+        if len(frames) != header.frames:
+            raise Unusable(reasons.FRAME_COUNT)
+        return [_brightness(decode(_read(body, frames[i], shape), shape), header) for i in indices]
+
+
+def _plain_frames(body: BinaryIO, length: int, frame_bytes: int) -> list[list[Span]]:
+    start = body.tell()
+    if start + length > body.seek(0, os.SEEK_END):
+        raise Unusable(reasons.DAMAGED)
+    count, spare = divmod(length, frame_bytes)
+    if spare > 1 or count > MAX_FRAGMENTS:  # one byte may pad the pixels to an even length
+        raise Unusable(reasons.DAMAGED)
+    return [[(start + index * frame_bytes, frame_bytes)] for index in range(count)]
+
+
+def _fragments(body: BinaryIO) -> list[Span]:
+    """Step through the items to their end, which a file that was cut short lacks."""
+    spans: list[Span] = []
+    while len(spans) <= MAX_FRAGMENTS:
+        tag, length = struct.unpack("<4sI", body.read(8))
+        if tag == END_OF_ITEMS:
+            return spans[1:]  # the first item is a table of offsets, often empty
+        if tag != ITEM:
+            raise Unusable(reasons.DAMAGED)
+        spans.append((body.tell(), length))
+        body.seek(length, os.SEEK_CUR)
+    raise Unusable(reasons.TOO_LARGE)
+
+
+def _images(body: BinaryIO, header: Header) -> list[list[Span]]:
+    """The fragments of each frame: a new one begins wherever an image's signature does."""
+    frames: list[list[Span]] = []
+    for start, length in _fragments(body):
+        body.seek(start)
+        if body.read(8).startswith(codecs.IMAGE_STARTS):
+            frames.append([])
+        if not frames:
+            raise Unusable(
+                reasons.ZEISS_PRIVATE if is_by(header.tags, "zeiss") else reasons.DAMAGED
+            )
+        frames[-1].append((start, length))
+    return frames
+
+
+def _read(body: BinaryIO, spans: Sequence[Span], shape: codecs.Shape) -> bytes:
+    codecs.check_length(sum(length for _, length in spans), shape)
+    parts = []
+    for start, length in spans:
+        body.seek(start)
+        parts.append(body.read(length))
+    return b"".join(parts)
+
+
+def _decode_plain(data: bytes, shape: codecs.Shape, kind: np.dtype[Any]) -> NDArray[Any]:
+    return np.frombuffer(data, kind).reshape(shape)
+
+
+def _brightness(frame: NDArray[Any], header: Header) -> NDArray[Any]:
+    """Drop the unused high bits, give signed pixels their sign, and turn a negative round."""
+    tags, size = header.tags, frame.itemsize
+    frame = frame.astype(f"i{size}" if tags.get("PixelRepresentation") else f"u{size}", copy=False)
+    unused = 8 * size - (tags.get("BitsStored") or tags.BitsAllocated)
+    # A lossy codec may overshoot the stored bits, and that is no overlay to be dropped.
+    if unused > 0 and (tags.get("PixelRepresentation") or header.syntax not in DECODERS):
+        frame = frame << unused >> unused
+    return ~frame if tags.get("PhotometricInterpretation") == "MONOCHROME1" else frame

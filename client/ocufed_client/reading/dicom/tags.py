@@ -8,12 +8,13 @@ from typing import Any
 from pydicom import Dataset
 
 from ocufed_client.reading import reasons
+from ocufed_client.reading.dicom.header import is_by
 from ocufed_client.reading.reasons import Unusable
 from ocufed_client.reading.scan import SIDES, Side
-from ocufed_client.reading.volume import Filing
+from ocufed_client.reading.volume import FIRST_YEAR, Filing
 
-# Anonymisers and converters fill an unknown date with year 1, 1900 or the like.
-FIRST_YEAR = 1901
+# What OCT-Converter writes for an .e2e file's unknown pixel width and B-scan distance.
+PLACEHOLDERS_MM = (0.01, 0.05)
 MOMENT = re.compile(r"(\d{4})[-.]?(\d\d)[-.]?(\d\d)[ T]?(?:(\d\d):?(\d\d):?(\d\d)?)?")
 
 
@@ -52,6 +53,8 @@ def pixel_spacing(tags: Dataset) -> tuple[float, float]:
         raise Unusable(reasons.NO_SPACING)
     if isinstance(spacing, float) or len(spacing) != 2:
         raise Unusable(reasons.ODD_SPACING)
+    if is_by(tags, "heidelberg") and (float(spacing[1]), stated_gap(tags)) == PLACEHOLDERS_MM:
+        raise Unusable(reasons.PLACEHOLDER_SPACING)
     return float(spacing[0]), float(spacing[1])
 
 

@@ -1,0 +1,59 @@
+"""Decoding one compressed B-scan. Each codec checks the size before it allocates the image."""
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+from ocufed_client.reading import reasons
+from ocufed_client.reading.reasons import Unusable
+
+Shape = tuple[int, int]
+
+JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+JPEG_2000_START, JP2_START = b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP"
+IMAGE_STARTS = (JPEG_START, JPEG_2000_START, JP2_START)
+MAX_TILES = 4096
+
+
+def check_length(length: int, shape: Shape) -> None:
+    """Refuse a compressed B-scan that is far longer than its pixels, before it is read."""
+    if length > 8 * shape[0] * shape[1] + 2**20:
+        raise Unusable(reasons.TOO_LARGE)
+
+
+def decode_jpeg(data: bytes, shape: Shape) -> NDArray[Any]:
+    """Baseline, 12-bit or lossless JPEG."""
+    if JPEG_END not in data[-16:]:  # libjpeg would fill in the rest with grey
+        raise Unusable(reasons.DAMAGED)
+    return _into_shape(imagecodecs.jpeg8_decode, data, shape)
+
+
+def decode_jpeg_ls(data: bytes, shape: Shape) -> NDArray[Any]:
+    return _into_shape(imagecodecs.jpegls_decode, data, shape)
+
+
+def decode_jpeg_2000(data: bytes, shape: Shape) -> NDArray[Any]:
+    size_segment = struct.unpack_from(">8IH", data, data.index(JPEG_2000_START) + 8)
+    right, bottom, left, top, tile_width, tile_height, _, _, channels = size_segment
+    if (bottom - top, right - left, channels) != (*shape, 1):
+        raise Unusable(reasons.DAMAGED)
+    if (right // tile_width + 1) * (bottom // tile_height + 1) > MAX_TILES:
+        raise Unusable(reasons.TOO_LARGE)
+    return imagecodecs.jpeg2k_decode(data)
+
+
+def decode_rle(data: bytes, shape: Shape, kind: np.dtype[Any]) -> NDArray[Any]:
+    decoded = imagecodecs.dicomrle_decode(data, kind, out=shape[0] * shape[1] * kind.itemsize)
+    return np.frombuffer(decoded, kind).reshape(shape)
+
+
+def _into_shape(decode: Callable[..., NDArray[Any]], data: bytes, shape: Shape) -> NDArray[Any]:
+    """The stream's own precision decides between 8 and 16 bits. Any other shape is an error."""
+    try:
+        return decode(data, out=np.zeros(shape, np.uint8))
+    except ValueError:
+        return decode(data, out=np.zeros(shape, np.uint16))
