@@ -1,6 +1,7 @@
 """The Flower ClientApp: it answers the coordinator's questions from this site's data."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +12,8 @@ from flwr.clientapp import ClientApp
 from ocufed import wire
 from ocufed.messages import Array, Attachments, Reply, Request
 from ocufed.wire import Answer, Outcome, Question
+from ocufed_client.logs import log_to
+from ocufed_client.site import Site, open_site
 
 log = logging.getLogger(__name__)
 
@@ -123,13 +126,19 @@ def client_app(desk_for: Callable[[Context], Desk]) -> ClientApp:
     return app
 
 
-def _desk_of_supernode(context: Context) -> Desk:
+def open_desk(site: Site, long_lived: bool = True) -> Desk:
+    """Read the site's data, which may take long, and get ready to answer."""
+    os.environ["HF_HUB_OFFLINE"] = "1"  # weights come from the coordinator alone
     from ocufed.requests import REQUESTS
     from ocufed_client.responder import Responder
-    from ocufed_client.site import open_site
 
+    return Desk(Responder(site), REQUESTS, long_lived=long_lived)
+
+
+def _desk_of_supernode(context: Context) -> Desk:
     site = open_site(Path(str(context.node_config["site"])))
-    return Desk(Responder(site), REQUESTS, long_lived=False)
+    log_to(site.state)
+    return open_desk(site, long_lived=False)
 
 
 # For a stock SuperNode, started with --node-config 'site="FOLDER"'.

@@ -7,11 +7,35 @@ from typing import Annotated
 import typer
 
 from ocufed.errors import UserError
-from ocufed.terminal import run_command
+from ocufed.signals import interrupt_on_termination
+from ocufed.terminal import note, run_command
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 SITE_HELP = "The site's folder. Its name is the site's name."
+
+
+@cli.callback(invoke_without_command=True, no_args_is_help=True)
+def join(
+    context: typer.Context,
+    site: Annotated[Path | None, typer.Option(help=SITE_HELP)] = None,
+) -> None:
+    """With --site alone: join the study, and serve its rounds until stopped."""
+    if (command := context.invoked_subcommand) is not None:
+        if site is not None:
+            raise UserError(f"Put --site after the command: client {command} --site {site}")
+        return
+    if site is None:
+        raise UserError("Name the site's folder: client --site FOLDER")
+    interrupt_on_termination()
+    try:
+        from ocufed_client.app import open_desk
+        from ocufed_client.connection.serving import serve
+        from ocufed_client.site import open_site
+
+        serve(open_site(site), open_desk)
+    except KeyboardInterrupt:
+        note("Stopped.")
 
 
 @cli.command()
@@ -23,7 +47,21 @@ def check(
     from ocufed_client.check.command import check_site
     from ocufed_client.site import open_site
 
-    check_site(open_site(site), as_json)
+    opened = open_site(site)
+    problems = []
+    try:
+        check_site(opened, as_json)
+    except UserError as problem:
+        problems.append(str(problem))
+    if (opened.folder / "kit").exists():
+        from ocufed_client.connection.serving import check_connection
+
+        try:
+            note(check_connection(opened))
+        except UserError as problem:
+            problems.append(str(problem))
+    if problems:
+        raise UserError("\n".join(problems))
 
 
 @cli.command()

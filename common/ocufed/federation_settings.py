@@ -17,7 +17,7 @@ class FederationSettings(Record):
     # The same wait, for a study that has begun before.
     resume_seconds: NonNegativeFloat = 60
     # A site that has been silent for this long is no longer waited for.
-    silence_seconds: float = Field(30, ge=3)
+    silence_seconds: float = Field(30, ge=5)
     # How often a failing site is asked the same thing, when the quorum needs it.
     attempts: PositiveInt = 3
 

@@ -32,10 +32,8 @@ def server_app(assign: Callable[[Context], AbstractContextManager[Assignment]]) 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         with assign(context) as assignment:
-            settings, board = assignment.settings, assignment.board
-            exchange = Exchange(grid, assignment.members, settings, board)
-            begun = any(site.last_round is not None for site in board.status.sites.values())
-            exchange.wait_for_sites(settings.resume_seconds if begun else settings.start_seconds)
+            exchange = Exchange(grid, assignment.members, assignment.settings, assignment.board)
+            exchange.wait_for_sites()
             assignment.job(exchange)
 
     return app

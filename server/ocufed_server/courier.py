@@ -1,7 +1,7 @@
 """Carrying questions to sites and their replies back, on any Flower Grid."""
 
 import secrets
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -34,6 +34,7 @@ class Parcel:
             kind=type(request).__name__, request=request.model_dump_json(), attachments=digests
         )
         self._packed: dict[frozenset[str], RecordDict] = {}
+        self.id = secrets.token_hex(16)
 
     def content_for(self, holds: frozenset[str]) -> RecordDict:
         lacking = frozenset(self._arrays) - holds
@@ -52,7 +53,10 @@ class Line:
     holds: frozenset[str] = frozenset()
     # A site has one message at a time, which may be left over from an earlier exchange.
     message_id: str | None = None
-    ticket: int | None = None
+    parcel_id: str | None = None
+
+    def carries(self, parcel: Parcel) -> bool:
+        return self.parcel_id == parcel.id
 
 
 class Courier:
@@ -61,8 +65,8 @@ class Courier:
         self._members = members
         self.lines: dict[str, Line] = {}
 
-    def connected(self) -> Mapping[str, Line]:
-        """The sites that are connected now, by name."""
+    def refresh(self) -> set[str]:
+        """Bring `lines` up to date, and return the sites that are connected now."""
         lines = {}
         for node in self._grid.get_nodes():
             if (name := self._members.name_of(node)) is None:
@@ -72,9 +76,9 @@ class Courier:
                 line = Line(node.node_id, node.last_activated_at)
             lines[name] = line
         self.lines = dict(sorted(lines.items()))
-        return self.lines
+        return set(lines)
 
-    def send(self, line: Line, parcel: Parcel, ticket: int) -> None:
+    def send(self, line: Line, parcel: Parcel) -> None:
         # A reply is matched to its site by the message's id, which the random group makes secret.
         message = Message(
             parcel.content_for(line.holds),
@@ -84,7 +88,7 @@ class Courier:
             group_id=secrets.token_hex(16),
         )
         line.message_id = next(iter(self._grid.push_messages([message])), None)
-        line.ticket = ticket if line.message_id else None
+        line.parcel_id = parcel.id
 
     def replies(self) -> Iterator[tuple[str, Line, Message]]:
         """The replies that have come in. The line is free again once its reply is yielded."""

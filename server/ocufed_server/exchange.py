@@ -3,8 +3,8 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Set
+from typing import Any, Generic
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -19,29 +19,32 @@ from ocufed_server.courier import Courier, Line, Members, Parcel
 from ocufed_server.status import Board
 from ocufed_server.tally import InvalidReply, Tally
 
-POLL_SECONDS = 0.01
 RETRY_SECONDS = 2
 
 
-class Failures:
-    """The sites that failed one request."""
+class Inquiry(Generic[S, R]):
+    """One request on its way round the sites."""
 
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
+    def __init__(self, request: Request[S, R], attachments: Attachments) -> None:
+        self.label = f"{type(request).__name__} (round {request.round})"
+        self.parcel = Parcel(request, attachments)
+        self.tally = Tally(request, attachments)
         self.problems: dict[str, str] = {}
-        self._latest = -math.inf
+        self._failures: Counter[str] = Counter()
+        self._failed_at = -math.inf
 
-    def add(self, site: str, problem: str) -> None:
-        self.counts[site] += 1
+    def add_failure(self, site: str, problem: str) -> None:
         self.problems[site] = problem
-        self._latest = time.monotonic()
+        self._failures[site] += 1
+        self._failed_at = time.monotonic()
 
-    def spent(self, attempts: int) -> set[str]:
-        return {site for site, count in self.counts.items() if count >= attempts}
+    def given_up(self, attempts: int) -> set[str]:
+        return {site for site, n in self._failures.items() if n >= attempts} - self.tally.sites
 
-    def due_again(self, attempts: int) -> set[str]:
-        rested = time.monotonic() > self._latest + RETRY_SECONDS
-        return self.counts.keys() - self.spent(attempts) if rested else set()
+    def excused(self, attempts: int) -> set[str]:
+        """The sites not to ask now: those that answered, failed too often, or failed just now."""
+        rested = time.monotonic() > self._failed_at + RETRY_SECONDS
+        return self.tally.sites | self.given_up(attempts if rested else 1)
 
 
 class Exchange:
@@ -54,119 +57,138 @@ class Exchange:
         self._members = members
         self._settings = settings
         self._board = board
-        self._ticket = 0
         self._in_round: set[str] = set()
-        self.absent: frozenset[str] = frozenset()  # from the latest total
+        self._latest: Inquiry[Any, Any] | None = None
 
-    def wait_for_sites(self, seconds: float | None) -> None:
-        """Wait for every enrolled site, or until `seconds` have passed."""
-        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    def wait_for_sites(self) -> None:
+        """Wait until every enrolled site has joined, or the time for that is up."""
+        begun = any(site.last_round is not None for site in self._board.status.sites.values())
+        patience = Patience(
+            self._settings.resume_seconds if begun else self._settings.start_seconds
+        )
         announced: set[str] = set()
-        while time.monotonic() < deadline:
-            connected = self._courier.connected()
-            absent = set(self._members.names()) - connected.keys()
-            if not absent:
-                return
-            self._board.waiting("waiting for sites to join", absent, connected)
+        while (absent := self._enrolled() - self._courier.refresh()) and not patience.is_over():
+            self._post("waiting for sites to join", absent)
             if absent != announced:
                 note(f"Waiting for {_listed(absent)} to join.")
                 announced = absent
-            time.sleep(POLL_SECONDS)
+            patience.pause()
 
     def ask(self, request: Request[S, R], attachments: Attachments) -> Total[S, R]:
-        tally, failures = Tally(request, attachments), Failures()
-        parcel = Parcel(request, attachments)
-        activity = f"{type(request).__name__} (round {request.round})"
-        deadline = time.monotonic() + self._settings.deadline_seconds
-        self._ticket += 1
+        inquiry = self._latest = Inquiry(request, attachments)
+        answered = inquiry.tally.sites
+        patience = Patience(self._settings.deadline_seconds)
         while True:
-            connected = self._courier.connected()
-            enrolled = set(self._members.names())
-            quorum = self._reachable_quorum(enrolled | tally.sites, enrolled, failures)
-            short = len(tally.sites) < quorum
-            excused = tally.sites | failures.counts.keys()
-            if short:
-                excused -= failures.due_again(self._settings.attempts) - tally.sites
-            awaited = self._ask_idle_sites(connected.keys() - excused, parcel)
-            if not short and (not awaited or time.monotonic() > deadline):
+            enrolled = self._enrolled()
+            quorum = self._reachable_quorum(enrolled, inquiry)
+            short = len(answered) < quorum
+            awaited = self._send(inquiry, self._settings.attempts if short else 1)
+            if not short and (not awaited or patience.is_over()):
                 break
-            if len(tally.sites) + len(awaited) < quorum:
-                self._board.waiting(
-                    f"{activity}, short of a quorum of {quorum}", enrolled - tally.sites, connected
-                )
+            if len(answered) + len(awaited) < quorum:
+                missing = enrolled - answered - awaited
+                self._post(f"{inquiry.label}, short of the quorum of {quorum}", missing, aloud=True)
             else:
-                self._board.waiting(activity, awaited, connected)
-            if not self._collect(tally, failures):
-                time.sleep(POLL_SECONDS)
+                self._post(inquiry.label, awaited)
+            if not self._collect(inquiry):
+                patience.pause()
 
-        self._note_absences(enrolled - tally.sites, failures)
-        self._board.waiting("working on the replies", (), connected)
-        self._in_round |= tally.sites
-        return tally.total()
+        for site in sorted(enrolled - answered - inquiry.problems.keys()):
+            late = site in self._courier.lines
+            self._board.problem(site, "missed the deadline" if late else "is not connected")
+        self._post("working on the replies", ())
+        self._in_round |= answered
+        return inquiry.tally.total()
 
     def round_finished(self, round: int) -> None:
         self._board.round_finished(round, self._in_round)
         self._in_round = set()
 
-    def _reachable_quorum(self, possible: set[str], enrolled: set[str], failures: Failures) -> int:
+    def finish_study(self) -> None:
+        """The last request delivers the model, so sites that missed it get a while to return."""
+        if (inquiry := self._latest) is not None:
+            patience, attempts = Patience(self._settings.resume_seconds), self._settings.attempts
+            while absent := self._enrolled() - inquiry.tally.sites:
+                if patience.is_over() or absent <= inquiry.given_up(attempts):
+                    note(f"{_listed(absent)} did not get the model. To deliver it, run again.")
+                    break
+                self._post("delivering the model", absent, aloud=True)
+                self._send(inquiry, attempts)
+                if not self._collect(inquiry):
+                    patience.pause()
+        self._board.study_finished()
+
+    def _enrolled(self) -> set[str]:
+        return set(self._members.names())
+
+    def _post(self, activity: str, sites: Collection[str], aloud: bool = False) -> None:
+        if aloud and activity != self._board.status.activity:
+            note(f"Waiting for {_listed(sites) or 'more sites'}: {activity}.")
+        self._board.waiting(activity, sites, self._courier.lines)
+
+    def _reachable_quorum(self, enrolled: Set[str], inquiry: Inquiry[Any, Any]) -> int:
         quorum = self._settings.quorum_of(len(enrolled))
-        spent = failures.spent(self._settings.attempts) & possible
-        if spent and len(possible - spent) < quorum:
-            problems = " ".join(f"{site} {failures.problems[site]}." for site in sorted(spent))
+        lost = inquiry.given_up(self._settings.attempts) & enrolled
+        if lost and len((enrolled | inquiry.tally.sites) - lost) < quorum:
+            problems = " ".join(f"{site} {inquiry.problems[site]}." for site in sorted(lost))
             raise UserError(
-                f"{problems} That leaves fewer than the {quorum} sites needed. "
+                f"{problems} That leaves fewer sites than the {quorum} needed. "
                 "Once it is mended, run again to resume."
             )
         return quorum
 
-    def _ask_idle_sites(self, sites: set[str], parcel: Parcel) -> set[str]:
-        """Return the sites at work on this request, and not those still busy with an older one."""
-        lines = {name: line for name, line in self._courier.lines.items() if name in sites}
-        for line in lines.values():
-            if line.message_id is None:
-                self._courier.send(line, parcel, self._ticket)
-        return {
-            name
-            for name, line in self._courier.lines.items()
-            if line.message_id and line.ticket == self._ticket
-        }
+    def _send(self, inquiry: Inquiry[Any, Any], attempts: int) -> set[str]:
+        """Ask the idle sites, and return those at work. One still on an older request is not."""
+        for site in sorted(self._courier.refresh() - inquiry.excused(attempts)):
+            if self._courier.lines[site].message_id is None:
+                self._courier.send(self._courier.lines[site], inquiry.parcel)
+        lines = self._courier.lines.items()
+        return {site for site, line in lines if line.message_id and line.carries(inquiry.parcel)}
 
-    def _collect(self, tally: Tally[Any, Any], failures: Failures) -> bool:
+    def _collect(self, inquiry: Inquiry[Any, Any]) -> bool:
         """Take in the replies that have come, and say whether there were any."""
         any_came = False
         for site, line, message in self._courier.replies():
             any_came = True
             try:
-                self._take(site, line, message, tally)
+                self._take(site, line, message, inquiry)
             except InvalidReply as problem:
-                if line.ticket == self._ticket:
-                    failures.add(site, str(problem))
+                if line.carries(inquiry.parcel):
+                    inquiry.add_failure(site, str(problem))
                     self._board.problem(site, str(problem))
         return any_came
 
-    def _take(self, site: str, line: Line, message: Message, tally: Tally[Any, Any]) -> None:
+    def _take(self, site: str, line: Line, message: Message, inquiry: Inquiry[Any, Any]) -> None:
         if message.has_error():
-            raise InvalidReply(f"gave no reply (Flower's error code {message.error.code})")
+            raise InvalidReply(f"gave no usable reply (Flower's error {message.error.code})")
         try:
             answer, arrays = wire.unpack(Answer, message.content)
         except ValueError as error:
             raise InvalidReply("sent a reply that can't be read") from error
         held, line.holds = line.holds, answer.holds
-        if line.ticket != self._ticket:
+        if not line.carries(inquiry.parcel):
             return  # too late for the request that it answers
         if answer.outcome is Outcome.LACKS_ATTACHMENT and held:
             line.holds = frozenset()  # it is asked again, with everything attached
         elif answer.outcome is Outcome.ANSWERED:
-            tally.add(site, arrays, answer.release)
+            inquiry.tally.add(site, arrays, answer.release)
             self._board.problem(site, None)
         else:
             raise InvalidReply(answer.outcome)
 
-    def _note_absences(self, absent: set[str], failures: Failures) -> None:
-        self.absent = frozenset(absent)
-        for site in sorted(absent - failures.counts.keys()):
-            late = site in self._courier.lines
-            self._board.problem(site, "missed the deadline" if late else "is not connected")
+
+class Patience:
+    """A wait with a limit, or with none. It polls quickly at first, and less often as time goes."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._start = time.monotonic()
+        self._seconds = math.inf if seconds is None else seconds
+
+    def is_over(self) -> bool:
+        return time.monotonic() - self._start >= self._seconds
+
+    def pause(self) -> None:
+        time.sleep(min(0.002 + (time.monotonic() - self._start) / 100, 0.25))
 
 
 def _listed(sites: Collection[str]) -> str:

@@ -5,10 +5,13 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Literal
 
+from rich.table import Table
+
+from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.locks import is_locked, locked
 from ocufed.records import Record
-from ocufed.terminal import note
+from ocufed.terminal import note, stdout
 
 STATUS_FILE = "status.json"
 LOCK_FILE = ".run.lock"
@@ -38,7 +41,10 @@ def only_run_in(folder: Path) -> AbstractContextManager[None]:
 
 def _stored_status(folder: Path) -> Status:
     path = folder / STATUS_FILE
-    return Status.model_validate_json(path.read_bytes()) if path.exists() else Status()
+    try:
+        return Status.model_validate_json(path.read_bytes()) if path.exists() else Status()
+    except ValueError as error:
+        raise UserError(f"{path} is damaged. Delete it: it only reports progress.") from error
 
 
 def current_status(folder: Path, enrolled: Collection[str]) -> Status:
@@ -51,6 +57,21 @@ def current_status(folder: Path, enrolled: Collection[str]) -> Status:
     return Status(round=status.round, finished=status.finished, sites=sites)
 
 
+def show(status: Status) -> None:
+    if status.running:
+        state = f"Running: {status.activity or 'starting'}."
+    else:
+        state = "Finished." if status.finished else "Not running. `server run` starts or resumes."
+    stdout.print(f"{state}\nRounds finished: {status.round}", soft_wrap=True)
+    if status.waiting_for:
+        stdout.print(f"Waiting for: {', '.join(status.waiting_for)}", soft_wrap=True)
+    table = Table("site", "connected", "last round", "problem", box=None, pad_edge=False)
+    for name, site in status.sites.items():
+        last_round = "-" if site.last_round is None else str(site.last_round)
+        table.add_row(name, "yes" if site.connected else "no", last_round, site.problem)
+    stdout.print(table if status.sites else "No sites yet. Enrol them with `server add-site`.")
+
+
 class Board:
     """Where a run posts its progress. Without a folder, nothing is stored."""
 
@@ -58,6 +79,7 @@ class Board:
         self._folder = folder
         self.status = _stored_status(folder) if folder else Status()
         self._stored: Status | None = None
+        self.waiting("starting", (), ())
 
     def waiting(self, activity: str, sites: Collection[str], connected: Collection[str]) -> None:
         changes = {

@@ -1,0 +1,1 @@
+"""The site's one connection: outbound, to the coordinator in its kit."""

@@ -1,0 +1,100 @@
+"""`server run` and `server evaluate`: a job for the ServerApp, on the study's own SuperLink."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from flwr.app import Context
+
+from ocufed.errors import UserError
+from ocufed.federation_settings import FederationSettings
+from ocufed.terminal import note
+from ocufed_server.app import Assignment, run_server_app, server_app
+from ocufed_server.exchange import Exchange
+from ocufed_server.hosting.certificates import Credential
+from ocufed_server.hosting.study_folder import StudyFolder, open_study
+from ocufed_server.hosting.superlink import superlink
+from ocufed_server.status import Board, only_run_in
+
+RENEWAL_NOTICE = timedelta(days=30)
+
+
+@contextmanager
+def assigned(
+    study: StudyFolder, settings: FederationSettings, job: Callable[[Exchange], object]
+) -> Iterator[Assignment]:
+    """Hold the study's folder for one job on its enrolled sites."""
+    roster = study.roster()
+    enrolled = len(roster.names())
+    if enrolled < settings.quorum_of(enrolled):
+        raise UserError(
+            f"{study.path} has {enrolled} sites, and needs {settings.quorum_of(enrolled)} or more. "
+            "Enrol them with `server add-site`."
+        )
+    with only_run_in(study.path):
+        yield Assignment(job, roster, settings, Board(study.path))
+
+
+def host(
+    study: StudyFolder, settings: FederationSettings, job: Callable[[Exchange], object]
+) -> None:
+    _check_certificate(study)
+    with (
+        assigned(study, settings, job) as assignment,
+        superlink(study, settings.silence_seconds) as grid,
+    ):
+        note(f"Listening for sites on port {study.network.port}.")
+        run_server_app(grid, assignment)
+
+
+def _check_certificate(study: StudyFolder) -> None:
+    expiry = Credential.load(study.server_file).certificate.not_valid_after_utc
+    remedy = f"Run `server renew {study.path}`; the kits stay valid."
+    if expiry < datetime.now(UTC):
+        raise UserError(f"The server's certificate expired on {expiry:%Y-%m-%d}. {remedy}")
+    if expiry < datetime.now(UTC) + RENEWAL_NOTICE:
+        note(f"The server's certificate expires on {expiry:%Y-%m-%d}. {remedy}")
+
+
+def _training(study: StudyFolder) -> tuple[FederationSettings, Callable[[Exchange], None]]:
+    from ocufed.settings import load_settings
+
+    settings = load_settings(config=study.settings_file)
+
+    def train(exchange: Exchange) -> None:
+        from ocufed_server.study import run_study  # torch loads while the sites join
+
+        run_study(exchange, settings, study.path)
+        exchange.finish_study()
+
+    return settings.federation, train
+
+
+def host_training(study: StudyFolder) -> None:
+    host(study, *_training(study))
+
+
+def host_evaluation(study: StudyFolder, model: Path, out: Path) -> None:
+    from ocufed.settings import load_settings
+
+    if not model.is_file():
+        raise UserError(f"{model} does not exist. Finish `server run`, or name a file in --model.")
+
+    def evaluate(exchange: Exchange) -> None:
+        from ocufed_server.study import evaluate_model
+
+        evaluate_model(exchange, model, out)
+
+    host(study, load_settings(config=study.settings_file).federation, evaluate)
+
+
+@contextmanager
+def _assigned_by_flwr_run(context: Context) -> Iterator[Assignment]:
+    study = open_study(Path(str(context.run_config["study"])))
+    with assigned(study, *_training(study)) as assignment:
+        yield assignment
+
+
+# For a stock SuperLink: flwr run --run-config 'study="FOLDER"'.
+app = server_app(_assigned_by_flwr_run)

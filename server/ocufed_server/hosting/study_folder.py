@@ -1,0 +1,113 @@
+"""A study's folder at the coordinator, and the commands that set it up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+import yaml
+from cryptography.hazmat.primitives.asymmetric import ec
+from pydantic import Field, IPvAnyAddress
+
+from ocufed.errors import UserError
+from ocufed.files import write_atomically
+from ocufed.kit import DETAILS_FILE, Host, Kit, KitDetails, Port, write_kit
+from ocufed.records import Record
+from ocufed.yaml_files import checked, read_yaml
+from ocufed_server.hosting.certificates import Credential, new_authority, new_server_credential
+from ocufed_server.hosting.roster import Roster
+
+NETWORK_FILE = "coordinator.yaml"
+SETTINGS_FILE = "study.yaml"
+
+NETWORK_COMMENT = """\
+# hosts: the names in the certificate; new kits get the first. Change them with `server renew`.
+# bind: the address to listen on; null for all of this machine's addresses.
+"""
+
+SETTINGS_TEMPLATE = """\
+# The study's settings. Whatever is left out comes from the preset.
+preset: {preset}
+
+# federation:
+#   quorum: 2               # the fewest sites in a round; the default is more than half
+#   deadline_seconds: 3600  # how long a quorum waits for slower sites
+"""
+
+
+class Network(Record):
+    """coordinator.yaml: where sites find the coordinator, and where it listens."""
+
+    format: Literal[1] = 1
+    hosts: tuple[Host, ...] = Field(min_length=1)
+    port: Port
+    bind: IPvAnyAddress | None = None
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+    network: Network
+
+    @property
+    def settings_file(self) -> Path:
+        return self.path / SETTINGS_FILE
+
+    @property
+    def authority_file(self) -> Path:
+        return self.path / "secrets" / "authority.pem"
+
+    @property
+    def server_file(self) -> Path:
+        return self.path / "secrets" / "server.pem"
+
+    def roster(self) -> Roster:
+        return Roster(self.path / "sites")
+
+
+def open_study(path: Path) -> StudyFolder:
+    file = path / NETWORK_FILE
+    if not file.is_file():
+        raise UserError(f"{path} is not a study. Make one with `server init {path} --host NAME`.")
+    return StudyFolder(path, checked(Network, read_yaml(file), file))
+
+
+def init_study(
+    path: Path, hosts: Sequence[str], port: int, bind: str | None, preset: str
+) -> StudyFolder:
+    """A study.yaml that is there already is kept."""
+    if (path / NETWORK_FILE).exists():
+        raise UserError(f"{path} is a study already. Edit its {SETTINGS_FILE}, or name a new one.")
+    network = checked(Network, {"hosts": hosts, "port": port, "bind": bind}, "server init")
+    study = StudyFolder(path, network)
+    if not study.settings_file.exists():
+        write_atomically(study.settings_file, SETTINGS_TEMPLATE.format(preset=preset).encode())
+    if not study.authority_file.exists():
+        new_authority().save(study.authority_file)
+    renew(study)
+    return study
+
+
+def renew(study: StudyFolder, hosts: Sequence[str] = ()) -> datetime:
+    """Issue a server certificate, and return its last day. Old names stay, for the kits' sake."""
+    asked = study.network.model_dump() | {"hosts": [*hosts, *study.network.hosts]}
+    network = checked(Network, asked, "server renew")
+    network = network.model_copy(update={"hosts": tuple(dict.fromkeys(network.hosts))})
+    server = new_server_credential(Credential.load(study.authority_file), network.hosts)
+    server.save(study.server_file)
+    text = NETWORK_COMMENT + yaml.safe_dump(network.model_dump(mode="json"), sort_keys=False)
+    write_atomically(study.path / NETWORK_FILE, text.encode())
+    return server.certificate.not_valid_after_utc
+
+
+def add_site(study: StudyFolder, name: str, kit_folder: Path) -> None:
+    """Enrol a site. Its private key goes into the kit alone."""
+    roster = study.roster()
+    roster.check_new_name(name)
+    if (kit_folder / DETAILS_FILE).exists():
+        raise UserError(f"{kit_folder} holds a kit already. Name another folder, or delete it.")
+    key = ec.generate_private_key(ec.SECP384R1())
+    details = KitDetails(site=name, host=study.network.hosts[0], port=study.network.port)
+    write_kit(Kit(details, Credential.load(study.authority_file).certificate, key), kit_folder)
+    roster.add(name, key.public_key())
