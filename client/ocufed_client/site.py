@@ -129,9 +129,8 @@ def open_site(folder: Path, state: Path | None = None) -> Site:
     """Read the site's settings and make its state folder, which only the owner may enter."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Name the site's folder, which holds scans/.")
-    folder = Path(os.path.abspath(folder))  # noqa: PTH100 (a link keeps its own name)
-    file = _optional_file(folder, "site", (".yaml", ".yml"), (".yaml.txt", ".yml.txt"))
-    settings = checked(SiteSettings, read_yaml(file), file) if file else SiteSettings()
+    folder = named_folder(folder)
+    settings = read_site_settings(folder)
     state = folder / "state" if state is None else state.absolute()
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -143,6 +142,16 @@ def open_site(folder: Path, state: Path | None = None) -> Site:
             "Make it a folder, or a link to one, that this user owns and may write to."
         ) from error
     return Site(folder.name, folder, state, settings)
+
+
+def named_folder(folder: Path) -> Path:
+    """The absolute path, whose last part is the site's name. A link keeps its own name."""
+    return Path(os.path.abspath(folder))  # noqa: PTH100
+
+
+def read_site_settings(folder: Path) -> SiteSettings:
+    file = _optional_file(folder, "site", (".yaml", ".yml"), (".yaml.txt", ".yml.txt"))
+    return checked(SiteSettings, read_yaml(file), file) if file else SiteSettings()
 
 
 def _optional_file(

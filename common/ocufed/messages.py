@@ -1,8 +1,8 @@
 """The one exchange: the coordinator asks every site, and gets the sum of their replies."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Generic, Protocol, TypeVar
+from dataclasses import dataclass, fields, replace
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from numpy.typing import NDArray
 from pydantic import NonNegativeInt
@@ -21,6 +21,10 @@ class Sums:
 
     def arrays(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def plus(self, other: Self) -> Self:
+        theirs = other.arrays()
+        return replace(self, **{name: ours + theirs[name] for name, ours in self.arrays().items()})
 
 
 class Release(Record):

@@ -1,0 +1,79 @@
+"""A site's adjustment for one of its scanners.
+
+Telling atrophy from drusen carries over to a new scanner far better than grading drusen does.
+So where there is no outcome sheet, the conversions that later scans show stand in for it, and
+the forecasts are shifted to agree with them. That follows the site's own rate of conversion.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from ocufed.forecast.binning import TRAINING_BINS
+from ocufed.forecast.calibration import Curves, forecast_error
+from ocufed.forecast.card import Adjustment
+from ocufed.messages import Array
+from ocufed_client.forecast.scored import Scored
+
+FEWEST_CONVERTERS = 4
+MOST_CONVERTED_AT_ENTRY = 0.5  # beyond this, the scanner itself looks like atrophy
+WIDEST_SHIFT = 8  # in logits of the forecast
+
+# A fitted shift is half believed at this many converting eyes. Training has seen a labelled
+# scanner, which therefore needs little.
+DOUBT_WITH_OUTCOMES = 20
+DOUBT_WITHOUT = 1
+
+
+def from_outcomes(scored: Scored, curves: Curves) -> Adjustment:
+    return Adjustment(shift=_fitted(scored, curves, DOUBT_WITH_OUTCOMES), basis="outcomes")
+
+
+def from_conversions_seen(scored: Scored, curves: Curves) -> Adjustment | None:
+    """None where the scans show too few conversions to go by, or too many to believe."""
+    seen = conversions_seen(scored, curves)
+    at_entry = seen.visits.converted[seen.visits.first_of_eye].mean()
+    if seen.visits.converters < FEWEST_CONVERTERS or at_entry > MOST_CONVERTED_AT_ENTRY:
+        return None
+    return Adjustment(shift=_fitted(seen, curves, DOUBT_WITHOUT), basis="conversions seen")
+
+
+def from_reference(
+    scores: Array, curves: Curves, reference: Array, reference_curves: Curves
+) -> Adjustment:
+    """Keeps the mean forecast where it was before label-free training."""
+    target = reference_curves.probability(reference, 12).mean()
+    shift = _least(
+        lambda shift: abs(curves.probability(scores + shift, 12).mean() - target), curves
+    )
+    return Adjustment(shift=shift, basis="unadapted model")
+
+
+def conversions_seen(scored: Scored, curves: Curves) -> Scored:
+    """The same scans, with the outcomes that they show.
+
+    Atrophy does not heal, so an eye converts at the visit from which its scans together speak
+    most for atrophy. No single scan may outvote the others.
+    """
+    visits, evidence = scored.visits, curves.stage.logit(scored.scores).clip(-3, 3)
+    event, days = np.zeros(len(visits), bool), visits.days.copy()
+    for rows in np.split(np.arange(len(visits)), visits.first_of_eye[1:]):
+        from_here_on = evidence[rows][::-1].cumsum()[::-1]
+        converts = from_here_on.max() > 0
+        event[rows] = converts
+        days[rows] -= days[rows[from_here_on.argmax() if converts else -1]]
+    return Scored(replace(visits, event=event, days=days), scored.scores)
+
+
+def _fitted(scored: Scored, curves: Curves, doubt: float) -> float:
+    """The shift under which the outcomes are likeliest, shrunk where they are few."""
+    table, centres = scored.table(TRAINING_BINS), TRAINING_BINS.centres
+    shift = _least(lambda shift: forecast_error(table, curves, centres + shift), curves)
+    return shift * scored.visits.converters / (scored.visits.converters + doubt)
+
+
+def _least(error: Callable[[float], float], curves: Curves) -> float:
+    widest = min(WIDEST_SHIFT / curves.scale, 100)
+    return float(minimize_scalar(error, bounds=(-widest, widest)).x)

@@ -1,0 +1,48 @@
+"""The label-free guard: has training without labels spoilt the model on this site's scans?
+
+It compares the model with the one from before label-free training, on the same scans.
+"""
+
+import numpy as np
+from scipy.stats import rankdata
+
+from ocufed.forecast.training_requests import ALARMS, Guard, Verdict
+from ocufed.messages import Array
+from ocufed_client.forecast.pairs import visit_pairs
+from ocufed_client.forecast.visits import Visits
+
+FEWEST_SCANS = 20
+MOST_RATE_CHANGE = 3  # times, either way
+LEAST_CORRELATION = 0.6
+CLEAR_ORDER_CHANGE = 0.08
+
+
+def judge(request: Guard, visits: Visits, scores: Array, reference: Array) -> Verdict:
+    j, k = visit_pairs(visits)
+    ordered = scores[k] > scores[j]
+    alarms = np.zeros(len(ALARMS), np.int64)
+    if len(visits) >= FEWEST_SCANS:
+        gain = (ordered.sum() - (reference[k] > reference[j]).sum()) / max(len(j), 1)
+        # A new ranking of the eyes is welcome only if it orders each eye's visits better.
+        reshuffled = not _rank_correlation(scores, reference) >= LEAST_CORRELATION
+        alarms[:] = (
+            _rate_change(request, scores, reference) > MOST_RATE_CHANGE,
+            reshuffled and gain < CLEAR_ORDER_CHANGE,
+            gain < -CLEAR_ORDER_CHANGE - 1 / np.sqrt(max(len(j), 1)),
+        )
+    return Verdict(alarms, pairs=np.array(len(j)), ordered=np.array(ordered.sum()))
+
+
+def _rate_change(request: Guard, scores: Array, reference: Array) -> float:
+    """Of the mean two-year forecast, over the scans that had not looked converted."""
+    unconverted = request.reference_curves.probability(reference, 0) < 0.5
+    now = request.curves.probability(scores[unconverted], 24).sum()
+    before = request.reference_curves.probability(reference[unconverted], 24).sum()
+    ratio = (now + 1) / (before + 1)  # one scan's worth is no change
+    return max(ratio, 1 / ratio)
+
+
+def _rank_correlation(first: Array, second: Array) -> float:
+    """Spearman's; NaN for constant scores."""
+    with np.errstate(invalid="ignore"):
+        return np.corrcoef(rankdata(first), rankdata(second))[0, 1]

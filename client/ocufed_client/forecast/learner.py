@@ -1,0 +1,111 @@
+"""A site's answers while the model trains."""
+
+import zlib
+from functools import partial
+
+import numpy as np
+
+from ocufed.forecast.binning import TRAINING_BINS
+from ocufed.forecast.card import Adjustment
+from ocufed.forecast.training_requests import (
+    Adjust,
+    Adjustments,
+    Census,
+    Counts,
+    Guard,
+    Moments,
+    SumMoments,
+    TakeCensus,
+    Train,
+    Update,
+    Validate,
+    Verdict,
+)
+from ocufed.messages import Attachments
+from ocufed.model.network import flatten
+from ocufed_client.forecast import adjustment
+from ocufed_client.forecast.guard import judge
+from ocufed_client.forecast.moments import sum_moments
+from ocufed_client.forecast.pairs import PairSampler
+from ocufed_client.forecast.scored import Scored
+from ocufed_client.forecast.scorer import Scorer
+from ocufed_client.forecast.training import Batches, optimise, siamese_loss
+from ocufed_client.forecast.visits import Visits
+
+FEWEST_PATIENTS_OF_A_SCANNER = 5
+
+
+class Learner:
+    """`visits` holds only the outcomes that may train the model, so no other can reach it."""
+
+    def __init__(self, name: str, visits: Visits, scorer: Scorer, sees_conversions: bool) -> None:
+        self._name, self._visits, self._scorer = name, visits, scorer
+        self._sees_conversions = sees_conversions
+
+    def census(self, request: TakeCensus) -> Census:
+        visits = self._visits.part(request.split, "training")
+        labelled = visits[visits.labelled].eyes
+        counts = visits.patients, labelled, visits.eyes - labelled, visits.converters
+        return Census(*map(np.array, counts))
+
+    def moments(self, request: SumMoments, weights: Attachments) -> Moments:
+        visits = self._visits.part(request.split, "training")
+        images = self._scorer.images(request.architecture, weights, "branch")
+        used = visits[visits.labelled | request.label_free]
+        return sum_moments(images, used, request.zeros(weights))
+
+    def train(self, request: Train, weights: Attachments) -> Update:
+        visits = self._visits.part(request.split, "training")
+        visits = visits[visits.labelled | (request.unlabelled_weight > 0)]
+        sampler = PairSampler(visits, request.unlabelled_weight)
+        if not sampler.pairs.size:
+            return request.zeros(weights)
+
+        images = self._scorer.images(request.architecture, weights, "branch")
+        seed = request.seed, request.round, zlib.crc32(self._name.encode())
+        batches = Batches(images, np.random.default_rng(seed))
+        next_loss = partial(siamese_loss, batches, sampler, request.pairs, request.losses)
+        loss = optimise(images.network.branch().values(), next_loss, request.learning_rates)
+
+        labelled = visits[visits.labelled].eyes
+        weight = labelled + request.unlabelled_weight * (visits.eyes - labelled)
+        change = weight * (flatten(images.network.branch()) - weights["branch"])
+        return Update(change, np.array(weight * loss), np.array(weight, float), np.array(labelled))
+
+    def validate(self, request: Validate, weights: Attachments) -> Counts:
+        visits = self._visits[self._visits.labelled].part(request.split, request.part)
+        scored = Scored(visits, self._scorer.scores(request.architecture, weights, visits.key))
+        return Counts(scored.table(TRAINING_BINS).counts, np.array(visits.converters))
+
+    def guard(self, request: Guard, weights: Attachments) -> Verdict:
+        visits = self._visits[~self._visits.labelled].part(request.split, "validation")
+        scores = partial(self._scorer.scores, request.architecture, weights, visits.key)
+        return judge(request, visits, scores("branch"), scores("reference"))
+
+    def adjust(self, request: Adjust, weights: Attachments) -> Adjustments:
+        visits = self._visits.part(request.split, "development")
+        by_scanner = {
+            str(name): visits[visits.scanner == name] for name in np.unique(visits.scanner)
+        }
+        return Adjustments(
+            by_scanner={
+                name: self._adjustment(request, weights, its_visits)
+                for name, its_visits in by_scanner.items()
+                if its_visits.patients >= FEWEST_PATIENTS_OF_A_SCANNER
+            }
+        )
+
+    def _adjustment(self, request: Adjust, weights: Attachments, visits: Visits) -> Adjustment:
+        with_outcomes = visits.labelled.mean() >= 0.5
+        visits = visits[visits.labelled] if with_outcomes else visits
+        scores = partial(self._scorer.scores, request.architecture, weights, visits.key)
+        scored = Scored(visits, scores("branch"))
+        if with_outcomes:
+            return adjustment.from_outcomes(scored, request.curves)
+        if self._sees_conversions and (
+            seen := adjustment.from_conversions_seen(scored, request.curves)
+        ):
+            return seen
+        return adjustment.from_reference(
+            scored.scores, request.curves, scores("reference"), request.reference_curves
+        )

@@ -1,0 +1,33 @@
+"""A site's sums for the closed-form round."""
+
+from functools import reduce
+
+import numpy as np
+
+from ocufed.forecast.time import SPAN_DAYS
+from ocufed.forecast.training_requests import Moments
+from ocufed_client.forecast.images import Images
+from ocufed_client.forecast.pairs import visit_pairs
+from ocufed_client.forecast.visits import Visits
+
+EYES_AT_ONCE = 200
+
+
+def sum_moments(images: Images, visits: Visits, zeros: Moments) -> Moments:
+    """Some eyes at a time, so that memory does not grow with the site."""
+    batch = np.unique(visits.eye, return_inverse=True)[1] // EYES_AT_ONCE
+    parts = (_moments(images, visits[batch == each]) for each in np.unique(batch))
+    return reduce(Moments.plus, parts, zeros)
+
+
+def _moments(images: Images, visits: Visits) -> Moments:
+    features = images.features(visits.key)
+    j, k = visit_pairs(visits)
+    change, elapsed = features[k] - features[j], (visits.days[j] - visits.days[k]) / SPAN_DAYS
+    return Moments(
+        scans=np.array(len(visits)),
+        features=features.sum(axis=0),
+        products=features.T @ features,
+        changes=change.T @ change,
+        progress=change.T @ elapsed,
+    )

@@ -1,0 +1,73 @@
+"""From scored scans to count tables, resampled patients and a site's own figures."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from ocufed.forecast.binning import SCORE_LADDER, coarse_bins
+from ocufed.forecast.calibration import Calibration
+from ocufed.forecast.evaluation_requests import Histogram
+from ocufed.forecast.figures import REPLICATES, Figures, Shifts, Tables, measure, summarise
+from ocufed.forecast.tables import Bins, Table
+from ocufed.messages import Array
+from ocufed_client.forecast.visits import Visits
+
+# Figures on fewer than these would say too much about single patients.
+FEWEST_PATIENTS = 10
+FEWEST_CONVERTERS = 3
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Scans with outcomes, and a score for each."""
+
+    visits: Visits
+    scores: Array
+
+    def histogram(self) -> Histogram:
+        rungs = np.searchsorted(SCORE_LADDER, self.scores[~self.visits.converted])
+        return Histogram(np.bincount(rungs, minlength=len(SCORE_LADDER) + 1))
+
+    def table(self, bins: Bins, weights: Array | None = None) -> Table:
+        return Table(bins, bins.count(self.scores, self.visits.days, self.visits.event, weights))
+
+    def tables(self, bins: Bins) -> Tables:
+        visits, unconverted = self.visits, ~self.visits.converted
+        scans_of_eye = np.bincount(visits.eye, unconverted)[visits.eye]
+        return Tables(
+            scans=self.table(bins).counts,
+            eyes=self.table(bins, unconverted / np.maximum(scans_of_eye, 1)).counts.astype(float),
+            patients=np.array(visits[unconverted].patients),
+            converters=np.array(visits.converters),
+        )
+
+    def resample(self, pooled: Table, calibration: Calibration, rng: np.random.Generator) -> Shifts:
+        """The bootstrap over these patients, with the rest of `pooled` held as it is."""
+        cells = pooled.bins.cells(self.scores, self.visits.days, self.visits.event)
+        patients, patient = np.unique(self.visits.patient, return_inverse=True)
+        shape = pooled.counts.size, len(patients)
+        by_patient = coo_array((np.ones(len(cells)), (cells, patient)), shape).tocsr()
+
+        def redrawn() -> Table:
+            drawn = rng.choice(len(patients), len(patients))
+            change = by_patient @ (np.bincount(drawn, minlength=len(patients)) - 1)
+            return Table(pooled.bins, pooled.counts + change.reshape(pooled.bins.shape))
+
+        figures = np.array([measure(redrawn(), calibration) for _ in range(REPLICATES)])
+        shifts = figures - measure(pooled, calibration)
+        return Shifts(np.nan_to_num(shifts), np.isnan(shifts).astype(np.int64))
+
+    def own_figures(
+        self, bins: Bins, calibration: Calibration, rng: np.random.Generator
+    ) -> Figures:
+        tables = self.tables(bins)
+        if not tables.patients:
+            return Figures.absent("The site has no outcomes for these patients.")
+        if tables.patients < FEWEST_PATIENTS or tables.converters < FEWEST_CONVERTERS:
+            return Figures.absent(
+                f"Withheld: the site has fewer than {FEWEST_PATIENTS} patients or "
+                f"{FEWEST_CONVERTERS} converting eyes in this part."
+            )
+        shifts = self.resample(self.table(coarse_bins(bins, calibration)), calibration, rng)
+        return summarise(tables, bins, shifts, calibration)

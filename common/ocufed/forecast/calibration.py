@@ -1,0 +1,133 @@
+"""From a score to probabilities, a risk between 0 and 1, and a risk group."""
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+from scipy.interpolate import PchipInterpolator
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from ocufed.forecast.metrics import best_threshold, weighted_outcomes
+from ocufed.forecast.tables import Table, quantiles
+from ocufed.forecast.time import HORIZONS
+from ocufed.messages import Array
+from ocufed.records import Record
+
+DECILES = np.arange(1, 10) / 10
+RISK_GROUPS = ("low", "medium", "high")  # thirds of the risk scale
+
+
+class Stage(Record):
+    """A scan has converted with probability σ(scale·score + bias)."""
+
+    scale: PositiveFloat
+    bias: float
+
+    def logit(self, scores: Array) -> Array:
+        return self.scale * scores + self.bias
+
+
+class Curves(Record):
+    """Parallel hyperplanes refitted to scans as they come, without training's oversampling.
+
+    A scan that has not converted does so within t years with probability
+    σ(scale·score + α·log t + β), with one α for the first year and one for later.
+    """
+
+    stage: Stage
+    scale: PositiveFloat
+    early_alpha: PositiveFloat
+    late_alpha: PositiveFloat
+    beta: float
+
+    def probability(self, scores: Array, months: float) -> Array:
+        """Of having converted `months` after the scan; at 0, of having converted already."""
+        already = expit(self.stage.logit(scores))
+        if months == 0:
+            return already
+        alpha = self.early_alpha if months < 12 else self.late_alpha
+        later = expit(self.scale * scores + alpha * np.log(months / 12) + self.beta)
+        return already + (1 - already) * later
+
+
+# For comparing two models where no validation patient converts.
+UNFITTED = Curves(stage=Stage(scale=1, bias=0), scale=1, early_alpha=1, late_alpha=1, beta=1)
+
+
+class Calibration(Record):
+    curves: Curves
+    deciles: tuple[float, ...] = Field(min_length=9, max_length=9)
+    thresholds: dict[int, float] = Field(max_length=len(HORIZONS))  # scores, by months
+
+    def risk(self, scores: Array) -> Array:
+        """The paper's percentile scale. Logistic tails keep extreme scores in order."""
+        knots, levels = np.array(self.deciles), logit(DECILES)
+        inside = scores.clip(knots[0], knots[-1])
+        slope = (levels[-1] - levels[0]) / (knots[-1] - knots[0])
+        return expit(PchipInterpolator(knots, levels)(inside) + slope * (scores - inside))
+
+    @property
+    def group_edges(self) -> Array:
+        """The scores at which the risk passes one third and two thirds."""
+        scores = np.linspace(self.deciles[0], self.deciles[-1], 1001)
+        return np.interp([1 / 3, 2 / 3], self.risk(scores), scores)
+
+
+def calibrate(validation: Table, training: Table | None = None) -> Calibration:
+    """From validation patients, helped by `training` where they hold few conversions.
+
+    A model is surer of its training patients than it should be, so these never make the curves
+    steeper than validation alone would.
+    """
+    curves = fit_curves(validation)
+    if training is not None:
+        both = Table(validation.bins, validation.counts + training.counts)
+        curves = fit_curves(both, steepest=curves.scale if validation.events.any() else None)
+        validation = validation if validation.unconverted.any() else both
+    deciles = quantiles(validation.bins.scores, validation.unconverted, DECILES)
+    thresholds = {months: best_threshold(validation, months) for months in HORIZONS}
+    return Calibration(
+        curves=curves,
+        deciles=(deciles + 1e-6 * DECILES).tolist(),  # rising even where scores are tied
+        thresholds={months: score for months, score in thresholds.items() if score is not None},
+    )
+
+
+def fit_curves(table: Table, steepest: float | None = None) -> Curves:
+    """By maximum likelihood, with a weak pull that keeps the values finite on few events."""
+    stage = _fit_stage(table)
+
+    def curves(values: Array) -> Curves:
+        scale, early, late = np.exp(values[:3])
+        return Curves(stage=stage, scale=scale, early_alpha=early, late_alpha=late, beta=values[3])
+
+    def error(values: Array) -> float:
+        pull = 0.5 * values[:3] @ values[:3] + 0.01 * values[3] ** 2
+        return forecast_error(table, curves(values), table.bins.centres) + pull
+
+    limits = [(-7, 5 if steepest is None else np.log(steepest)), (-5, 3), (-5, 3), (-100, 100)]
+    return curves(minimize(error, np.zeros(4), bounds=limits).x)
+
+
+def _fit_stage(table: Table) -> Stage:
+    """The pull on the scale puts the boundary midway where the two stages lie far apart."""
+
+    def error(values: Array) -> float:
+        already = expit(values[0] * table.bins.centres + values[1])
+        pull = 0.5 * values[0] ** 2 + 0.001 * values[1] ** 2
+        return log_loss(already, table.converted, table.unconverted) + pull
+
+    scale, bias = minimize(error, [0.1, 0], bounds=[(1e-3, 100), (-200, 200)]).x
+    return Stage(scale=scale, bias=bias)
+
+
+def forecast_error(table: Table, curves: Curves, scores: Array) -> float:
+    """The log loss over all horizons, given one score a bin."""
+    return sum(
+        log_loss(curves.probability(scores, months), *weighted_outcomes(table, months))
+        for months in HORIZONS
+    )
+
+
+def log_loss(probabilities: Array, cases: Array, controls: Array) -> float:
+    held = probabilities.clip(1e-9, 1 - 1e-9)
+    return float(-cases @ np.log(held) - controls @ np.log1p(-held))

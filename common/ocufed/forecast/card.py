@@ -1,0 +1,43 @@
+"""Everything about a forecast model except its weights."""
+
+from statistics import fmean
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from ocufed.forecast.calibration import Calibration
+from ocufed.forecast.recipe import Architecture
+from ocufed.forecast.splits import Split
+from ocufed.messages import Array
+from ocufed.records import Record
+
+Label = Annotated[str, Field(max_length=200)]
+
+
+class Adjustment(Record):
+    """The shift that brings one scanner's scores onto the calibration's scale."""
+
+    shift: float = Field(ge=-1000, le=1000)
+    basis: Literal["outcomes", "conversions seen", "unadapted model"]
+
+
+class Card(Record):
+    architecture: Architecture
+    split: Split  # says which patients the model has never seen
+    calibration: Calibration
+    adjustments: dict[Label, dict[Label, Adjustment]] = {}  # by site, then by scanner
+
+    def shift(self, site: str | None, scanner: str) -> float | None:
+        """The site's own for this scanner, else the mean over the sites that have the scanner."""
+        found = {
+            name: scanners[scanner].shift
+            for name, scanners in self.adjustments.items()
+            if scanner in scanners
+        }
+        return found.get(site or "", fmean(found.values())) if found else None
+
+    def adjusted(self, scores: Array, site: str | None, scanners: Array) -> Array:
+        """`scores`, each shifted for its scanner. An unknown scanner's stay as they are."""
+        names, which = np.unique(scanners, return_inverse=True)
+        return scores + np.array([self.shift(site, str(name)) or 0 for name in names])[which]

@@ -1,0 +1,68 @@
+"""How the forecast is built and trained. Sites are sent these values, so each is bounded."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ocufed.records import Record
+
+MAX_STEPS = 10_000
+MAX_PAIRS = 256
+
+Weight = Annotated[float, Field(ge=0, le=100)]
+EncoderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
+
+
+class Architecture(Record):
+    """All that is needed to build the network, without a model hub."""
+
+    encoder: EncoderName
+    frozen_groups: int = Field(ge=0, le=100)
+    rows: int = Field(ge=32, le=512)
+    columns: int = Field(ge=32, le=512)
+    features: int = Field(ge=1, le=4096)
+
+
+class LossWeights(Record):
+    classification: Weight = 1
+    consistency: Weight = 1
+    ranking: Weight = 1
+    within_eye: Weight = 1
+    label_free_consistency: Weight = 0  # without labels, L_cns is least where nobody converts
+    label_free_ranking: Weight = 1
+
+
+class Recipe(Record):
+    """The `forecast` section of study.yaml."""
+
+    rows: int = Field(ge=32, le=512)
+    columns: int = Field(ge=32, le=512)
+    frozen_groups: int = Field(ge=0, le=100)
+    rounds: int = Field(ge=1, le=10_000)
+    steps: int = Field(ge=1, le=MAX_STEPS)
+    pairs: int = Field(ge=2, le=MAX_PAIRS)
+    learning_rate: float = Field(gt=0, le=1)
+    schedule: Literal["cosine", "cyclic"] = "cosine"
+    closed_form: bool = True
+    adapt: bool = True  # whether eyes without outcomes train the model
+    losses: LossWeights = LossWeights()
+
+
+QUICK = Recipe(
+    rows=64, columns=128, frozen_groups=2, rounds=8, steps=30, pairs=16, learning_rate=5e-4
+)
+STANDARD = Recipe(
+    rows=128, columns=224, frozen_groups=2, rounds=30, steps=50, pairs=16, learning_rate=2e-4
+)
+PAPER = Recipe(
+    rows=224,
+    columns=224,
+    frozen_groups=0,
+    rounds=200,
+    steps=300,
+    pairs=16,
+    learning_rate=1e-4,
+    schedule="cyclic",
+    closed_form=False,
+    losses=LossWeights(within_eye=0, label_free_consistency=1),
+)

@@ -1,0 +1,113 @@
+"""Scans counted by score, time and event. Tables add up over sites, and give every figure."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from ocufed.forecast.time import DAYS_A_MONTH
+from ocufed.messages import Array
+from ocufed.records import Record
+
+
+def _rising(edges: tuple[float, ...]) -> tuple[float, ...]:
+    if any(low >= high for low, high in pairwise(edges)):
+        raise ValueError("edges must rise")
+    return edges
+
+
+Edges = Annotated[tuple[float, ...], Field(min_length=2, max_length=512), AfterValidator(_rising)]
+
+
+class Bins(Record):
+    """A bin holds the values above one edge and up to the next; the outer bins are open.
+
+    `months` starts at 0, so the first time bin holds scans taken at or after the outcome's date.
+    """
+
+    scores: Edges
+    months: Edges
+
+    @classmethod
+    def of(cls, scores: Array, months: Array) -> Self:
+        return cls(scores=np.unique(scores).tolist(), months=months.tolist())
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.scores) + 1, len(self.months) + 1, 2
+
+    @property
+    def centres(self) -> Array:
+        """One score for each score bin."""
+        edges = np.pad(self.scores, 1, "edge")
+        return (edges[:-1] + edges[1:]) / 2
+
+    def cells(self, scores: Array, days: Array, event: Array) -> Array:
+        """Each scan's place in the flattened table."""
+        cell = np.searchsorted(self.scores, scores), self.time_bin(days / DAYS_A_MONTH), event * 1
+        return np.ravel_multi_index(cell, self.shape)
+
+    def count(
+        self, scores: Array, days: Array, event: Array, weights: Array | None = None
+    ) -> Array:
+        """The number of scans in each cell, or the sum of their weights."""
+        cells = self.cells(scores, days, event)
+        return np.bincount(cells, weights, minlength=np.prod(self.shape)).reshape(self.shape)
+
+    def time_bin(self, months: Array | float) -> Array:
+        return np.searchsorted(self.months, months)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`counts` is shaped (score bin, time bin, censored or event). Higher scores convert sooner."""
+
+    bins: Bins
+    counts: Array
+
+    @property
+    def converted(self) -> Array:
+        """Scans that show late AMD already, by score bin."""
+        return self.counts[:, 0, 1]
+
+    @property
+    def events(self) -> Array:
+        """Scans that convert later, by score and time bin."""
+        return self.counts[..., 1] * (np.arange(self.counts.shape[1]) > 0)
+
+    @property
+    def censored(self) -> Array:
+        return self.counts[..., 0]
+
+    @property
+    def unconverted(self) -> Array:
+        """Scans from which there is something to forecast, by score bin."""
+        return self.events.sum(axis=1) + self.censored.sum(axis=1)
+
+    def outcomes_at(self, months: float) -> tuple[Array, Array]:
+        """By score bin: scans that convert within `months`, and those known not to."""
+        end = self.bins.time_bin(months) + 1
+        return self.events[:, :end].sum(axis=1), self.counts[:, end:].sum(axis=(1, 2))
+
+    def coarsened(self, bins: Bins) -> "Table":
+        """The same scans on `bins`, whose edges are some of this table's."""
+        scores = np.append(0, np.searchsorted(self.bins.scores, bins.scores) + 1)
+        times = np.append(0, np.searchsorted(self.bins.months, bins.months) + 1)
+        return Table(bins, np.add.reduceat(np.add.reduceat(self.counts, scores), times, axis=1))
+
+    def between(self, low: float, high: float) -> "Table":
+        """The scans whose score is above `low` and up to `high`."""
+        inside = np.append(-np.inf, self.bins.scores) >= low
+        inside &= np.append(self.bins.scores, np.inf) <= high
+        return Table(self.bins, self.counts * inside[:, None, None])
+
+
+def quantiles(edges: Array | tuple[float, ...], counts: Array, shares: Array) -> Array:
+    """The scores below which these shares of a histogram lie. Bins are taken as evenly filled."""
+    reached = np.append(0, np.cumsum(counts)) / counts.sum()
+    ends = np.pad(edges, 1, "edge")
+    bin = np.searchsorted(reached, np.clip(shares, 1e-12, 1 - 1e-12)) - 1
+    part = (shares - reached[bin]) / (reached[bin + 1] - reached[bin])
+    return ends[bin] + part * (ends[bin + 1] - ends[bin])

@@ -1,0 +1,95 @@
+"""The forecast network: a timm encoder, split into a frozen trunk and a branch that travels."""
+
+import timm
+import torch
+from timm.models import group_parameters
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
+
+from ocufed.errors import UserError
+from ocufed.forecast.head import ParallelHyperplanes
+from ocufed.forecast.recipe import Architecture
+from ocufed.messages import Array
+
+MAX_WEIGHTS = 400_000_000
+
+
+class Network(nn.Module):
+    """Images in [0, 1], shaped (scans, 3, rows, columns), to risks.
+
+    It stays in evaluation mode: no dropout, and batch statistics belong to the trunk, since
+    they would carry a site's data outside the sum.
+    """
+
+    def __init__(self, architecture: Architecture, encoder: nn.Module) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.encoder = encoder
+        self.head = ParallelHyperplanes(architecture.features)
+        groups = group_parameters(encoder, encoder.group_matcher(coarse=True))  # type: ignore[operator]
+        for _, names in sorted(groups.items())[: architecture.frozen_groups]:
+            for name in names:
+                encoder.get_parameter(name).requires_grad_(False)
+        self.eval()
+
+    @classmethod
+    def blank(cls, architecture: Architecture) -> "Network":
+        """A network whose weights are yet to be loaded. Nothing is downloaded."""
+        size = architecture.rows, architecture.columns
+        with torch.device("meta"):  # sized without taking memory
+            outline = create_encoder(architecture.encoder, size)
+        if sum(weight.numel() for weight in outline.parameters()) > MAX_WEIGHTS:
+            raise UserError(f"{architecture.encoder} is over the limit of {MAX_WEIGHTS:,} weights.")
+        return cls(architecture, create_encoder(architecture.encoder, size))
+
+    def placed_on(self, device: torch.device) -> "Network":
+        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def features(self, images: Tensor) -> Tensor:
+        """f. A GPU computes it in half precision, where that has float32's range."""
+        half = images.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        images = (images - 0.45) / 0.225  # ImageNet's grey
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
+            return self.encoder(images.contiguous(memory_format=torch.channels_last)).float()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images))
+
+    def trunk(self) -> dict[str, Tensor]:
+        """The tensors that training leaves alone, by name."""
+        branch = self.branch()
+        return {
+            name: tensor
+            for name, tensor in self.state_dict(keep_vars=True).items()
+            if name not in branch and tensor.is_floating_point()
+        }
+
+    def branch(self) -> dict[str, Tensor]:
+        """The tensors that are trained, by name."""
+        return {name: tensor for name, tensor in self.named_parameters() if tensor.requires_grad}
+
+
+def create_encoder(name: str, size: tuple[int, int], **options: object) -> nn.Module:
+    """A timm model without its classifier. `options` go to `timm.create_model`."""
+    if not timm.is_model(name):
+        raise UserError(
+            f"timm {timm.__version__} has no encoder '{name}'. Check the name, or upgrade timm."
+        )
+    if getattr(timm.models.get_pretrained_cfg(name.split(".")[0]), "fixed_input_size", False):
+        options["img_size"] = size
+    return timm.create_model(name, num_classes=0, **options)  # type: ignore[arg-type]
+
+
+def flatten(tensors: dict[str, Tensor]) -> Array:
+    """The tensors as one float32 array, in the order of their names."""
+    parts = [tensors[name].detach().contiguous() for name in sorted(tensors)]
+    return parameters_to_vector(parts or [torch.empty(0)]).cpu().numpy()
+
+
+@torch.no_grad()
+def unflatten(values: Array, tensors: dict[str, Tensor]) -> None:
+    """Copy an array from `flatten` into `tensors`."""
+    ordered = [tensors[name] for name in sorted(tensors)]
+    parts = torch.tensor(values).split([tensor.numel() for tensor in ordered] or [0])
+    for tensor, part in zip(ordered, parts, strict=False):
+        tensor.copy_(part.view(tensor.shape))

@@ -1,0 +1,62 @@
+"""study.yaml, and the presets that it starts from."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, NonNegativeInt
+
+from ocufed.errors import UserError
+from ocufed.federation_settings import FederationSettings
+from ocufed.forecast import recipe
+from ocufed.forecast.recipe import EncoderName, Recipe
+from ocufed.forecast.splits import Split
+from ocufed.records import Record
+from ocufed.yaml_files import checked, read_yaml
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {"encoder": "convnext_atto.d2_in1k", "forecast": recipe.QUICK.model_dump()},
+    "standard": {"encoder": "convnext_tiny.fb_in1k", "forecast": recipe.STANDARD.model_dump()},
+    "paper": {"encoder": "convnext_tiny.fb_in1k", "forecast": recipe.PAPER.model_dump()},
+}
+
+
+class StudySettings(Record):
+    preset: str
+    seed: NonNegativeInt = Field(default=0, lt=2**32)
+    encoder: EncoderName
+    encoder_weights: Path | None = None  # a local file, in place of the download
+    start_from: Path | None = None  # a model file, in place of the pretrained encoder
+    forecast: Recipe
+    split: Split = Split()
+    federation: FederationSettings = FederationSettings()
+
+
+def load_settings(
+    preset: str | None = None,
+    config: Path | None = None,
+    seed: int | None = None,
+    default_preset: str = "standard",
+) -> StudySettings:
+    """The preset's values, changed by the file's, changed by the arguments."""
+    typed = read_yaml(config) if config else {}
+    if "screening" in typed:
+        raise UserError(f"{config}: this release has no screening. Remove that section.")
+    preset = str(preset or typed.get("preset") or default_preset).lower()
+    if preset not in PRESETS:
+        raise UserError(f"There is no preset '{preset}'. Use one of {', '.join(PRESETS)}.")
+    chosen: dict[str, Any] = {"preset": preset} | ({} if seed is None else {"seed": seed})
+    for key in ("encoder_weights", "start_from"):
+        if config and isinstance(typed.get(key), str):
+            chosen[key] = (config.parent / Path(typed[key]).expanduser()).resolve()
+    return checked(StudySettings, merged(PRESETS[preset], typed | chosen), config or "The options")
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`base` with `changes`, section by section. A key left empty changes nothing."""
+    result = dict(base)
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            result[key] = merged(base[key], value)
+        elif value is not None:
+            result[key] = value
+    return result

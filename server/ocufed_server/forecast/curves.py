@@ -1,0 +1,65 @@
+"""Curves for a paper's figures, from the pooled table."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from ocufed.forecast.calibration import RISK_GROUPS, Calibration
+from ocufed.forecast.metrics import kaplan_meier, observed_rate, predicted_rate
+from ocufed.forecast.tables import Table
+from ocufed.forecast.time import HORIZONS
+from ocufed.records import Record
+
+STEP_MONTHS = 3
+FORECAST_BANDS = (0.02, 0.1, 0.25, 0.5)
+
+
+class KaplanMeier(Record):
+    """The share converted, until the group's follow-up ends."""
+
+    scans: int
+    months: list[float]
+    converted: list[float]
+
+
+class CalibrationPoint(Record):
+    """The scans in one band of forecasts."""
+
+    scans: int
+    predicted: float
+    observed: float
+
+
+def kaplan_meier_by_group(table: Table, calibration: Calibration) -> dict[str, KaplanMeier]:
+    months = np.array(table.bins.months)
+    curves = {}
+    for name, group in zip(RISK_GROUPS, _cut(table, *calibration.group_edges), strict=True):
+        converted = kaplan_meier(group)[:-1]
+        shown = (months % STEP_MONTHS == 0) & ~np.isnan(converted)
+        curves[name] = KaplanMeier(
+            scans=int(group.unconverted.sum()),
+            months=months[shown].tolist(),
+            converted=converted[shown].tolist(),
+        )
+    return curves
+
+
+def calibration_by_horizon(
+    table: Table, calibration: Calibration
+) -> dict[int, list[CalibrationPoint]]:
+    """Bands that nobody was followed long enough in are left out."""
+    points: dict[int, list[CalibrationPoint]] = {months: [] for months in HORIZONS}
+    edges = np.array([-np.inf, *table.bins.scores, np.inf])
+    for months in HORIZONS:
+        forecast = calibration.curves.probability(table.bins.centres, months)
+        for band in _cut(table, *edges[np.searchsorted(forecast, FORECAST_BANDS)]):
+            observed = observed_rate(band, months)
+            if not np.isnan(observed):
+                scans, predicted = int(band.unconverted.sum()), predicted_rate(band, forecast)
+                point = CalibrationPoint(scans=scans, predicted=predicted, observed=observed)
+                points[months].append(point)
+    return points
+
+
+def _cut(table: Table, *edges: float) -> list[Table]:
+    return [table.between(low, high) for low, high in pairwise([-np.inf, *edges, np.inf])]

@@ -1,0 +1,97 @@
+"""All that a study knows between two rounds. Saved whole, so that a run can resume from it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from ocufed.errors import UserError
+from ocufed.files import write_atomically
+from ocufed.forecast.calibration import Calibration
+from ocufed.forecast.recipe import Architecture
+from ocufed.messages import Array, Attachments
+from ocufed.records import Record
+from ocufed.settings import StudySettings
+from ocufed.tensor_files import Format
+
+CHECKPOINT = Format("checkpoint", version=1)
+CHECKPOINT_FILE = "checkpoint.safetensors"
+
+
+class RoundReport(Record):
+    round: int
+    sites: tuple[str, ...] = ()
+    loss: float | None = None
+    label_free: bool = False
+    validation_cindex: float | None = None
+    visit_order: float | None = None  # the share of unlabelled pairs that are scored in order
+    alarms: tuple[str, ...] = ()  # of the guard, which undid the round's label-free training
+
+    def __str__(self) -> str:
+        figures = {
+            "loss": self.loss,
+            "validation CcI": self.validation_cindex,
+            "unlabelled visits in order": self.visit_order,
+        }
+        known = [f"{name} {value:.3f}" for name, value in figures.items() if value is not None]
+        return ", ".join(known) or "done"
+
+
+class Standing(Record):
+    """How one round's branch did on the validation patients."""
+
+    round: int
+    calibration: Calibration | None = None
+    cindex: float | None = None
+    sites: tuple[str, ...] = ()
+    converters: int = 0
+
+
+class Progress(Record):
+    settings: StudySettings
+    architecture: Architecture
+    labelled: bool  # whether any site trains on outcomes
+    unlabelled_weight: float  # 0 where nothing trains without labels, or no longer does
+    rounds: tuple[RoundReport, ...] = ()
+    best: Standing = Standing(round=0)
+    top_cindex: float | None = None  # of any round, at the sites of `best`
+    reference: Standing = Standing(round=0)  # the best before any label-free training
+
+    def changed(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+@dataclass(frozen=True)
+class Weights:
+    trunk: Array
+    latest: Array
+    best: Array
+    reference: Array
+
+    def attach(self, branch: Array) -> Attachments:
+        return {"trunk": self.trunk, "branch": branch}
+
+
+def save_checkpoint(folder: Path, progress: Progress, weights: Weights) -> None:
+    write_atomically(folder / CHECKPOINT_FILE, CHECKPOINT.to_bytes(progress, vars(weights)))
+
+
+def load_checkpoint(folder: Path, settings: StudySettings) -> tuple[Progress, Weights] | None:
+    """None for a new study. Only the number of rounds and the waiting may change on the way."""
+    file = folder / CHECKPOINT_FILE
+    if not file.exists():
+        return None
+    progress, arrays = CHECKPOINT.read(file, Progress)
+    before, now = _fixed(progress.settings), _fixed(settings)
+    if changed := [key for key in now if now[key] != before[key]]:
+        raise UserError(
+            f"This study began with other values of {', '.join(changed)}. Put them back to "
+            f"resume, or move {file} away to start again."
+        )
+    return progress.changed(settings=settings), Weights(**arrays)
+
+
+def _fixed(settings: StudySettings) -> dict[str, Any]:
+    # The files are read once, at the start, and may move with the study's folder.
+    free = {"federation", "forecast", "preset", "encoder_weights", "start_from"}
+    forecast = settings.forecast.model_dump(exclude={"rounds"})
+    return settings.model_dump(exclude=free) | {f"forecast.{k}": v for k, v in forecast.items()}

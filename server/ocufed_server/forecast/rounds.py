@@ -1,0 +1,147 @@
+"""One round of the forecast study: train, validate, guard, and keep the best."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ocufed.errors import UserError
+from ocufed.forecast.binning import TRAINING_BINS
+from ocufed.forecast.calibration import UNFITTED, calibrate
+from ocufed.forecast.metrics import concordance_index
+from ocufed.forecast.tables import Table
+from ocufed.forecast.training_requests import ALARMS, Guard, SumMoments, TakeCensus, Train, Validate
+from ocufed.messages import Array, Federation
+from ocufed.model.network import Network, flatten, unflatten
+from ocufed.terminal import note
+from ocufed_server.forecast import schedule
+from ocufed_server.forecast.closed_form import set_head
+from ocufed_server.forecast.progress import Progress, RoundReport, Standing, Weights
+
+# Two rounds' CcI differ by about this much by chance, over the root of the converting eyes.
+CHANCE = 0.06
+POLL_SECONDS = 2
+
+
+class Round:
+    def __init__(self, federation: Federation, progress: Progress, weights: Weights) -> None:
+        self.federation, self.progress, self.weights = federation, progress, weights
+        self.settings = progress.settings
+        self.number = len(progress.rounds) + 1
+        self.subject: dict[str, Any] = {
+            "round": self.number,
+            "architecture": progress.architecture,
+            "split": self.settings.split,
+        }
+
+    def run(self) -> tuple[Progress, Weights]:
+        begun = self.number >= schedule.first_label_free_round(self.settings)
+        if self.number < schedule.first_training_round(self.settings):
+            branch, report = self._solve()
+        else:
+            branch, report = self._train(self.progress.unlabelled_weight if begun else 0)
+        standing = self._validate(branch, self.number)
+
+        if report.label_free:
+            report = self._guard(branch, standing, report)
+        if report.alarms:
+            note(f"Round {self.number}: label-free training {' and '.join(report.alarms)}. Undone.")
+            self.progress = self.progress.changed(unlabelled_weight=0)
+            branch, _ = self._train(0)
+            standing = self._validate(branch, self.number)
+
+        report = report.model_copy(update={"validation_cindex": standing.cindex})
+        self.progress = self.progress.changed(rounds=(*self.progress.rounds, report))
+        self.weights = replace(self.weights, latest=branch)
+        self._keep_if_best(standing)
+        if not any(each.label_free and not each.alarms for each in self.progress.rounds):
+            self.progress = self.progress.changed(reference=self.progress.best)
+            self.weights = replace(self.weights, reference=self.weights.best)
+        return self.progress, self.weights
+
+    def _solve(self) -> tuple[Array, RoundReport]:
+        request = SumMoments(label_free=self.settings.forecast.adapt, **self.subject)
+        total = self.federation.ask(request, self.weights.attach(self.weights.latest))
+        network = Network.blank(self.progress.architecture)
+        unflatten(self.weights.latest, network.branch())
+        set_head(network.head, total.sums)
+        return flatten(network.branch()), RoundReport(round=self.number, sites=total.sites)
+
+    def _train(self, unlabelled_weight: float) -> tuple[Array, RoundReport]:
+        recipe, latest = self.settings.forecast, self.weights.latest
+        first = schedule.first_training_round(self.settings)
+        request = Train(
+            seed=self.settings.seed,
+            learning_rates=schedule.learning_rates(recipe, self.number, first),
+            pairs=recipe.pairs,
+            losses=recipe.losses,
+            unlabelled_weight=unlabelled_weight,
+            **self.subject,
+        )
+        total = self.federation.ask(request, self.weights.attach(latest))
+        while self.progress.labelled and not total.sums.labelled_eyes:
+            self._wait_for_outcomes()
+            total = self.federation.ask(request, self.weights.attach(latest))
+
+        update, report = total.sums, RoundReport(round=self.number, sites=total.sites)
+        if not update.weight > 0:
+            return latest, report
+        loss, label_free = float(update.loss / update.weight), unlabelled_weight > 0
+        branch = latest + update.change / np.float32(update.weight)
+        return branch, report.model_copy(update={"loss": loss, "label_free": label_free})
+
+    def _wait_for_outcomes(self) -> None:
+        """Label-free updates alone would pull the model away from what outcomes taught it."""
+        note(f"Round {self.number} had no site with outcomes. Waiting for one, to repeat it.")
+        deadline = time.monotonic() + self.settings.federation.deadline_seconds
+        census = TakeCensus(round=self.number, split=self.settings.split)
+        while time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            if self.federation.ask(census, {}).sums.labelled_eyes:
+                return
+        raise UserError("No site with outcomes is answering. Run again when one is back.")
+
+    def _validate(self, branch: Array, round: int) -> Standing:
+        total = self.federation.ask(Validate(**self.subject), self.weights.attach(branch))
+        table = Table(TRAINING_BINS, total.sums.scans)
+        cindex = concordance_index(table)
+        if math.isnan(cindex):
+            inherited = None if self.progress.labelled else self.progress.reference.calibration
+            return Standing(round=round, calibration=inherited, sites=total.sites)
+        return Standing(
+            round=round,
+            calibration=calibrate(table),
+            cindex=cindex,
+            sites=total.sites,
+            converters=int(total.sums.converters),
+        )
+
+    def _guard(self, branch: Array, standing: Standing, report: RoundReport) -> RoundReport:
+        now, before = standing.calibration, self.progress.reference.calibration
+        curves = (now.curves, before.curves) if now and before else (UNFITTED, UNFITTED)
+        request = Guard(curves=curves[0], reference_curves=curves[1], **self.subject)
+        attached = {**self.weights.attach(branch), "reference": self.weights.reference}
+        verdict = self.federation.ask(request, attached).sums
+        alarms = tuple(name for name, sites in zip(ALARMS, verdict.alarms, strict=True) if sites)
+        order = float(verdict.ordered / verdict.pairs) if verdict.pairs else None
+        return report.model_copy(update={"alarms": alarms, "visit_order": order})
+
+    def _keep_if_best(self, standing: Standing) -> None:
+        """The best round is the latest that is, up to chance, as good as any."""
+        best, top = self.progress.best, self.progress.top_cindex
+        if best.calibration and standing.sites != best.sites:  # compare on the same patients
+            again = self._validate(self.weights.best, best.round)
+            if again.cindex is not None:
+                best, top = again, again.cindex
+        if top is None:
+            keep, top = True, standing.cindex
+        elif standing.cindex is None:
+            keep = False
+        else:
+            keep = standing.cindex >= top - CHANCE / math.sqrt(max(standing.converters, 1))
+            top = max(top, standing.cindex)
+        self.progress = self.progress.changed(best=standing if keep else best, top_cindex=top)
+        if keep:
+            self.weights = replace(self.weights, best=self.weights.latest)

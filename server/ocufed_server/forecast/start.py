@@ -1,0 +1,75 @@
+"""A new study's first weights: a pretrained encoder, or an existing model."""
+
+import torch
+
+from ocufed.errors import UserError
+from ocufed.forecast.recipe import Architecture
+from ocufed.forecast.training_requests import Census, TakeCensus
+from ocufed.messages import Federation
+from ocufed.model.file import load_model
+from ocufed.model.network import Network, create_encoder, flatten
+from ocufed.settings import StudySettings
+from ocufed_server.forecast.progress import Progress, Standing, Weights
+
+
+def start(federation: Federation, settings: StudySettings) -> tuple[Progress, Weights]:
+    counted = federation.ask(TakeCensus(round=0, split=settings.split), {})
+    census, sites = counted.sums, ", ".join(counted.sites)
+    if not census.patients:
+        raise UserError(f"There are too few patients to train on at {sites}.")
+    if settings.start_from:
+        model = load_model(settings.start_from)
+        network, first = model.network, Standing(round=0, calibration=model.card.calibration)
+    elif not census.converters:
+        raise UserError(
+            f"No training patient at {sites} has an outcome with a conversion after a scan. Add "
+            "a site with outcomes, or name a finished model as 'start_from' in study.yaml."
+        )
+    else:
+        network, first = pretrained_network(settings), Standing(round=0)
+
+    progress = Progress(
+        settings=settings,
+        architecture=network.architecture,
+        labelled=bool(census.converters),
+        unlabelled_weight=_unlabelled_weight(census) if settings.forecast.adapt else 0,
+        best=first,
+        reference=first,
+    )
+    branch = flatten(network.branch())
+    return progress, Weights(flatten(network.trunk()), branch, branch, branch)
+
+
+def pretrained_network(settings: StudySettings) -> Network:
+    recipe, file = settings.forecast, settings.encoder_weights
+    size = recipe.rows, recipe.columns
+    local = {"pretrained_cfg_overlay": {"file": str(file)}} if file else {}
+    if file and not file.is_file():
+        raise UserError(f"There is no file {file}. Mend 'encoder_weights' in study.yaml.")
+    try:
+        encoder = create_encoder(settings.encoder, size, pretrained=True, **local).eval()
+        with torch.no_grad():
+            features = encoder(torch.zeros(1, 3, *size)).shape[1]
+    except UserError:
+        raise
+    except Exception as error:  # timm, torch and the hub each raise their own kinds
+        raise UserError(
+            f"The pretrained {settings.encoder} could not be loaded from {file or 'its model hub'} "
+            f"({str(error).strip().splitlines()[0]}). Check 'encoder' in study.yaml, or name a "
+            "local copy of its weights as 'encoder_weights'."
+        ) from error
+    architecture = Architecture(
+        encoder=settings.encoder,
+        frozen_groups=recipe.frozen_groups,
+        rows=recipe.rows,
+        columns=recipe.columns,
+        features=features,
+    )
+    return Network(architecture, encoder)
+
+
+def _unlabelled_weight(census: Census) -> float:
+    """Eyes without outcomes never outweigh those with them."""
+    if not census.unlabelled_eyes:
+        return 0
+    return min(float(census.labelled_eyes / census.unlabelled_eyes), 1) if census.converters else 1

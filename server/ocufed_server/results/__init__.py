@@ -1,0 +1,1 @@
+"""What a study hands over: metrics.json, the report and the table on the terminal."""

@@ -1,0 +1,81 @@
+"""A whole study on one machine."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import count
+from pathlib import Path
+
+from ocufed.errors import UserError
+from ocufed.messages import Federation
+from ocufed.settings import StudySettings
+from ocufed.terminal import note
+from ocufed_client.responder import Responder
+from ocufed_client.site import named_folder, open_site
+from ocufed_server.forecast.progress import CHECKPOINT_FILE
+from ocufed_server.results.metrics import Metrics
+from ocufed_server.study import RESULT_FILES, run_study
+from ocufed_sim.grid import run_apps
+
+INPUTS_FILE = "inputs.sha256"
+
+
+def simulate(folders: Sequence[Path], settings: StudySettings, out: Path) -> Metrics:
+    """Run a study on the sites in `folders`, writing only under `out`."""
+    if settings.start_from and settings.start_from.parent == out.resolve():
+        raise UserError(f"{settings.start_from} would be replaced. Choose another --out.")
+    sites = open_sites(folders, out)
+
+    def study(federation: Federation) -> Metrics:
+        _set_aside_other_study(out, _fingerprint(sites, settings))
+        return run_study(federation, settings, out)
+
+    return run_apps(sites, study, out)
+
+
+def open_sites(folders: Sequence[Path], out: Path) -> dict[str, Responder]:
+    """Each site's data, read and prepared into its own state folder under `out`."""
+    names = [named_folder(folder).name for folder in folders]
+    if twice := [name for name, times in Counter(names).items() if times > 1]:
+        raise UserError(f"Two site folders are called '{twice[0]}'. Each needs its own name.")
+    sites = [open_site(f, out / "state" / name) for f, name in zip(folders, names, strict=True)]
+    responders = {}
+    for site in sites:
+        responders[site.name] = Responder(site)
+        eyes = responders[site.name].cohort.eyes
+        skipped = len(responders[site.name].cohort.skipped)
+        labelled = sum(eye.outcome is not None for eye in eyes)
+        use = "" if site.settings.outcomes_use == "train" else ", for scoring only"
+        note(
+            f"{site.name}: {sum(len(eye.scans) for eye in eyes):,} scans of {len(eyes):,} eyes, "
+            f"{labelled:,} with outcomes{use}."
+            + (f" {skipped:,} files skipped: `client check` says why." if skipped else "")
+        )
+    return responders
+
+
+def _fingerprint(sites: Mapping[str, Responder], settings: StudySettings) -> str:
+    """Of all that decides the result."""
+    digest = hashlib.sha256(settings.model_dump_json().encode())
+    for file in filter(None, (settings.start_from, settings.encoder_weights)):
+        digest.update(file.read_bytes() if file.is_file() else b"")
+    for name, responder in sorted(sites.items()):
+        digest.update(f"{name} {responder.site.settings.outcomes_use}".encode())
+        for eye in responder.cohort.eyes:
+            scans = [(scan.date, scan.fingerprint) for scan in eye.scans]
+            digest.update(repr((eye.patient_id, eye.side, eye.outcome, scans)).encode())
+    return digest.hexdigest()
+
+
+def _set_aside_other_study(out: Path, fingerprint: str) -> None:
+    """The same inputs resume a run. Others start afresh, and the earlier results are kept."""
+    record = out / INPUTS_FILE
+    if record.is_file() and record.read_text() == fingerprint:
+        return
+    if found := [name for name in (*RESULT_FILES, CHECKPOINT_FILE) if (out / name).exists()]:
+        aside = next(path for n in count(1) if not (path := out / f"earlier-{n}").exists())
+        aside.mkdir()
+        for name in found:
+            (out / name).rename(aside / name)
+        note(f"The data or settings have changed. The earlier study is now in {aside}.")
+    record.write_text(fingerprint)

@@ -1,0 +1,24 @@
+"""Small synthetic sites and short studies, for tests that run the real model."""
+
+from ocufed.settings import load_settings
+from ocufed_sim.synthetic.course import Population
+from ocufed_sim.synthetic.site import SitePlan
+
+# Sicker than the default, so that a few patients hold enough conversions.
+SICK = Population(first_stage=0.7)
+PLANS = (
+    SitePlan("vienna", "Aster", 30, population=SICK),
+    SitePlan("moorfields", "Birch", 20, population=SICK),
+    SitePlan("southampton", "Cedar", 30, labelled=False, population=SICK),
+)
+SHORT_STUDY = """\
+preset: quick
+forecast: {rows: 32, columns: 64, rounds: 3, steps: 12, pairs: 8}
+split: {test: 0.35}
+"""
+
+
+def short_settings(folder, extra=""):
+    config = folder / "study.yaml"
+    config.write_text(SHORT_STUDY + extra)
+    return load_settings(config=config)

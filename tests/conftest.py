@@ -1,0 +1,46 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One folder for all of xdist's workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def sites(shared_folder):
+    """Three synthetic site folders, by name. Tests must not change them."""
+    from ocufed_sim.synthetic.cohort import ensure_site
+    from tests.cohorts import PLANS
+
+    with FileLock(shared_folder / "sites.lock"):
+        return {plan.name: ensure_site(shared_folder / "sites", plan) for plan in PLANS}
+
+
+@pytest.fixture(scope="session")
+def finished_study(sites, shared_folder):
+    """The output folder of a short `simulate` on `sites`. Tests must not change it."""
+    from tests.cohorts import SHORT_STUDY
+
+    out, config = shared_folder / "finished", shared_folder / "finished.yaml"
+    with FileLock(shared_folder / "finished.lock"):
+        if not (out / "report.html").exists():
+            config.write_text(SHORT_STUDY)
+            simulate = Path(sys.executable).with_name("simulate")
+            subprocess.run(
+                [simulate, *sites.values(), "--out", out, "--config", config], check=True
+            )
+    return out
