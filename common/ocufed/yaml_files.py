@@ -50,7 +50,7 @@ class _SettingsLoader(yaml.SafeLoader):
         self._values = 0
         self._extents: dict[yaml.Node | None, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event, before = self.peek_event(), self._values
         if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
             raise _Refused(event.start_mark, "put quotes around a value that starts with '!'.")

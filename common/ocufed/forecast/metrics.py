@@ -85,5 +85,5 @@ def _below(counts: Array) -> Array:
     return counts.cumsum(axis=0) - counts / 2
 
 
-def _ratio(part: float, whole: float) -> float:
+def _ratio(part: float | Array, whole: float) -> float:
     return float(part / whole) if whole else np.nan

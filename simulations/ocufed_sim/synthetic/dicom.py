@@ -62,5 +62,6 @@ def _frame(index: int, gap: float) -> Dataset:
 
 def _item(**tags: Any) -> Dataset:
     item = Dataset()
-    item.update(tags)
+    for keyword, value in tags.items():
+        setattr(item, keyword, value)
     return item

@@ -51,11 +51,11 @@ def read_dates(
     ]
     needed = [cell for cell in cells if cell.scan_days is not None]
     problems = Problems(path)
-    for cell in needed:
-        if not cell.readings:
+    for dated in needed:
+        if not dated.readings:
             problems.add(
-                cell.row,
-                f"{cell.column} is {quoted(cell.cell)}, which is not a whole, real date. "
+                dated.row,
+                f"{dated.column} is {quoted(dated.cell)}, which is not a whole, real date. "
                 "Write one like 2021-03-25, or leave the cell empty if there is none.",
             )
     problems.raise_if_any()
