@@ -3,67 +3,23 @@
 from typing import Any
 
 from ocufed.files import write_atomically
-from ocufed.forecast.evaluation_requests import LocateScores, Resample, Tabulate
-from ocufed.forecast.training_requests import Adjust, Guard, SumMoments, TakeCensus, Train, Validate
 from ocufed.messages import Attachments, Reply, Request, Sums
 from ocufed.requests import DeliverModel
-from ocufed.terminal import note
-from ocufed_client.cohort import Cohort, load_cohort
+from ocufed_client.cohort import load_cohort
 from ocufed_client.forecast.devices import choose_device
-from ocufed_client.forecast.examiner import Examiner
-from ocufed_client.forecast.learner import Learner
-from ocufed_client.forecast.scored import FEWEST_PATIENTS
-from ocufed_client.forecast.scorer import Scorer
-from ocufed_client.forecast.visits import list_visits
+from ocufed_client.forecast.participant import Participant
 from ocufed_client.site import Site
-
-MOST_EYES_CUT = 0.03
 
 
 class Responder:
     def __init__(self, site: Site) -> None:
         device = choose_device(site.settings.device)
         self.site, self.cohort = site, load_cohort(site)
-        eyes = self.cohort.eyes
-        if len({eye.patient_id for eye in eyes}) < FEWEST_PATIENTS:
-            note(f"{site.name} has fewer than {FEWEST_PATIENTS} patients, so it adds nothing.")
-            eyes = ()
-        scorer = Scorer(self.cohort.store, device)
-        for_training = list_visits(eyes, with_outcomes=site.settings.outcomes_use == "train")
-        self._learner = Learner(site.name, for_training, scorer, _sees_conversions(self.cohort))
-        self._examiner = Examiner(site.name, list_visits(eyes, with_outcomes=True), scorer)
+        trains_on_outcomes = site.settings.outcomes_use == "train"
+        self._forecast = Participant(site.name, self.cohort, trains_on_outcomes, device)
 
     def answer(self, request: Request[Any, Any], attachments: Attachments) -> Reply[Any, Any]:
-        match request:
-            case TakeCensus():
-                return Reply(self._learner.census(request))
-            case SumMoments():
-                return Reply(self._learner.moments(request, attachments))
-            case Train():
-                return Reply(self._learner.train(request, attachments))
-            case Validate():
-                return Reply(self._learner.validate(request, attachments))
-            case Guard():
-                return Reply(self._learner.guard(request, attachments))
-            case Adjust():
-                return Reply(Sums(), self._learner.adjust(request, attachments))
-            case LocateScores():
-                return Reply(self._examiner.locate(request, attachments))
-            case Tabulate():
-                return self._examiner.tabulate(request, attachments)
-            case Resample():
-                return Reply(self._examiner.resample(request, attachments))
-            case DeliverModel():
-                model = attachments["model"].tobytes()
-                write_atomically(self.site.state / "model.safetensors", model)
-                return Reply(Sums())
-        raise TypeError(f"no answer to {type(request).__name__}")
-
-
-def _sees_conversions(cohort: Cohort) -> bool:
-    """Not where cohort.csv drops many eyes' later scans, as it may do from conversion on."""
-    if cohort.selection is None:
-        return True
-    last = {(scan.patient_id, scan.eye): scan.date for scan in cohort.readable}
-    cut = sum(eye.scans[-1].date < last[eye.patient_id, eye.side] for eye in cohort.eyes)
-    return cut <= MOST_EYES_CUT * len(cohort.eyes)
+        if isinstance(request, DeliverModel):
+            write_atomically(self.site.state / "model.safetensors", attachments["model"].tobytes())
+            return Reply(Sums())
+        return self._forecast.answer(request, attachments)
