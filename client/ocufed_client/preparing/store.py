@@ -5,8 +5,8 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from ocufed.errors import UserError
 from ocufed.scans import COLUMNS, ROWS, SLICES
 from ocufed.terminal import track
+from ocufed_client.preparing.changes import Changes
 from ocufed_client.preparing.database import connect
 from ocufed_client.preparing.jobs import (
     THUMBNAIL_COLUMNS,
@@ -64,8 +65,14 @@ class ScanStore:
         `for_prediction` also takes volumes without a patient id, eye or date: see `unfiled_scans`.
         """
         with FileLock(f"{self._file}.lock"), self._access(), self._database:
-            fresh = self._forget_stale(paths, for_prediction)
-            self._prepare_files(fresh, for_prediction)
+            with closing(Changes(Path(f"{self._file}.changes"))) as changes:
+                # Everything is listed before anything is dropped, so an error here loses nothing.
+                found = self._list(paths, for_prediction)
+                stored = self._database.execute("SELECT path, stamp FROM files")
+                with closing(stored):
+                    changes.compare(found, stored)
+                self._forget(changes.stale())
+                self._prepare_files(changes, for_prediction)
             self._prepare_series(for_prediction)
 
     def scans(self) -> list[Scan]:
@@ -122,36 +129,28 @@ class ScanStore:
                 "Delete it, and the next run prepares the scans again."
             ) from error
 
-    def _forget_stale(self, sources: Sequence[Path], for_prediction: bool) -> dict[bytes, str]:
-        """Drop changed and withdrawn files, and return the stamps of the files to prepare."""
-        # All sources are listed before anything is dropped, so that an error here loses nothing.
+    def _list(self, sources: Sequence[Path], for_prediction: bool) -> Iterator[tuple[bytes, str]]:
+        """The sources' files, apart from the store's own, each with its stamp."""
         mode = " for prediction" if for_prediction else ""
-        fresh = {
-            os.fsencode(path): stamp and stamp + mode
-            for source in sources
-            for path, stamp in stamped_files(source)
-            if not path.startswith(str(self._file))
-        }
-        stale = []
-        for path, stamp in self._database.execute("SELECT path, stamp FROM files"):
-            if stamp != NO_STAMP and fresh.get(path) == stamp:
-                del fresh[path]
-            else:
-                stale.append(path)
-        for path in stale:
+        own = {f"{self._file}{suffix}" for suffix in ("", "-journal", ".lock", ".changes")}
+        for source in sources:
+            for path, stamp in stamped_files(source):
+                if path not in own:
+                    yield os.fsencode(path), stamp and stamp + mode
+
+    def _forget(self, paths: Iterable[bytes]) -> None:
+        for path in paths:
             self._database.execute("DELETE FROM files WHERE path = ?", (path,))
             self._commit_now_and_then()
         self._database.commit()
-        return fresh
 
-    def _prepare_files(self, stamps: dict[bytes, str], for_prediction: bool) -> None:
-        work = partial(prepare_file, for_prediction=for_prediction)
-        results = zip(stamps, run_jobs(work, map(_path, stamps), len(stamps)), strict=True)
-        for path, outcomes in track(results, "Preparing scans", len(stamps)):
+    def _prepare_files(self, changes: Changes, for_prediction: bool) -> None:
+        work, total = partial(prepare_file, for_prediction=for_prediction), changes.fresh_count()
+        jobs = (_path(path) for path, _ in changes.fresh())
+        results = zip(changes.fresh(), run_jobs(work, jobs, total), strict=True)
+        for (path, stamp), outcomes in track(results, "Preparing scans", total):
             series = next((one.series for one in outcomes if isinstance(one, Piece)), None)
-            self._database.execute(
-                "INSERT INTO files VALUES (?, ?, ?)", (path, stamps[path], series)
-            )
+            self._database.execute("INSERT INTO files VALUES (?, ?, ?)", (path, stamp, series))
             self._record(path, None, outcomes)
 
     def _prepare_series(self, for_prediction: bool) -> None:

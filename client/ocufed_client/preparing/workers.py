@@ -1,5 +1,6 @@
 """Running jobs on all cores, in order and in flat memory."""
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -39,7 +40,7 @@ def _in_workers(work: Callable[[Job], Result], jobs: Iterator[Job], batch: int) 
     from joblib.externals.loky import ProcessPoolExecutor, cpu_count
 
     workers = cpu_count()
-    if workers == 1:
+    if workers == 1 or multiprocessing.current_process().daemon:  # a daemon may have no children
         yield from map(work, jobs)
         return
     pool = ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),), env=ONE_THREAD)

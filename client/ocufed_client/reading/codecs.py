@@ -27,8 +27,6 @@ def check_length(length: int, shape: Shape) -> None:
 
 def decode_jpeg(data: bytes, shape: Shape) -> NDArray[Any]:
     """Baseline, 12-bit or lossless JPEG."""
-    if JPEG_END not in data[-16:]:  # libjpeg would fill in the rest with grey
-        raise Unusable(reasons.DAMAGED)
     return _into_shape(imagecodecs.jpeg8_decode, data, shape)
 
 
@@ -53,6 +51,8 @@ def decode_rle(data: bytes, shape: Shape, kind: np.dtype[Any]) -> NDArray[Any]:
 
 def _into_shape(decode: Callable[..., NDArray[Any]], data: bytes, shape: Shape) -> NDArray[Any]:
     """The stream's own precision decides between 8 and 16 bits. Any other shape is an error."""
+    if JPEG_END not in data[-16:]:  # cut short, and libjpeg would fill in the rest with grey
+        raise Unusable(reasons.DAMAGED)
     try:
         return decode(data, out=np.zeros(shape, np.uint8))
     except ValueError:

@@ -16,7 +16,8 @@ def stamped_files(source: Path) -> Iterator[tuple[str, str]]:
     if not source.exists():
         raise UserError(f"{source} does not exist. Check the path, and that its share is mounted.")
     is_empty = True
-    for path, stamp in _walk(str(source.absolute())):
+    top = source.resolve() if ".." in source.parts else source.absolute()
+    for path, stamp in _walk(str(top)):
         is_empty = is_empty and (stamp == NO_STAMP or Path(path).name.startswith("."))
         yield path, stamp
     if is_empty:

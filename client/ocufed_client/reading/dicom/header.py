@@ -82,11 +82,13 @@ def open_body(file: BinaryIO) -> tuple[Dataset, BinaryIO]:
     )
     if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
         return meta, file
-    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-    body = inflater.decompress(file.read(MAX_INFLATED_BYTES), MAX_INFLATED_BYTES)
-    if len(body) == MAX_INFLATED_BYTES:
-        raise Unusable(reasons.TOO_LARGE)
-    return meta, io.BytesIO(body)
+    inflater, body = zlib.decompressobj(-zlib.MAX_WBITS), io.BytesIO()
+    while not inflater.eof and (chunk := file.read(2**14)):
+        body.write(inflater.decompress(chunk))
+        if body.tell() > MAX_INFLATED_BYTES:
+            raise Unusable(reasons.TOO_LARGE)
+    body.seek(0)
+    return meta, body
 
 
 def read_header(path: Path) -> Header:
@@ -124,11 +126,11 @@ def _require_oct(tags: Dataset, meta: Dataset) -> None:
     kind = tags.get("SOPClassUID") or meta.get("MediaStorageSOPClassUID") or uid.UID("")
     if kind == uid.OphthalmicTomographyImageStorage:
         return
+    if uid.OphthalmicTomographyImageStorage.startswith(kind) and "Modality" not in tags:
+        raise Unusable(reasons.DAMAGED)  # it ends before it has said what it is
     if kind.startswith(ZEISS_UID_ROOT) or (is_by(tags, "zeiss") and kind == uid.RawDataStorage):
         raise Unusable(reasons.ZEISS_PRIVATE)
     if kind in OTHER_CLASSES:
         raise Unusable(OTHER_CLASSES[kind])
-    if not kind and "Modality" not in tags:
-        raise Unusable(reasons.DAMAGED)
     if tags.get("Modality") != "OPT":
         raise Unusable(reasons.NOT_OCT)

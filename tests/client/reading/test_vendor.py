@@ -1,0 +1,84 @@
+import datetime
+import sys
+
+import numpy as np
+import pytest
+from eyepy.io.he import HeVolReader
+
+from ocufed_client.preparing.flatten import prepare_b_scans
+from ocufed_client.preparing.store import ScanStore
+from ocufed_client.reading import reasons
+from ocufed_client.reading.volume import Filing
+from tests.client.exports import CENTRAL, SPACING, cube, expected, outcomes
+from tests.client.vendor_files import TAKEN, e2e, e2e_patient, e2e_series, fda, vol
+
+SPECTRALIS = "Heidelberg Engineering Spectralis"
+
+
+@pytest.fixture
+def read_bytes(tmp_path):
+    def read_bytes(content):
+        (tmp_path / "scan").write_bytes(content)
+        return outcomes(tmp_path / "scan")
+
+    return read_bytes
+
+
+def distance(pixels, other):
+    return np.abs(
+        np.frombuffer(pixels, np.uint8) - np.frombuffer(other, np.uint8).astype(int)
+    ).mean()
+
+
+def test_vol(read_bytes, tmp_path):
+    (scan,) = read_bytes(vol())
+    assert scan.filing == Filing("007", "L", TAKEN.date(), TAKEN.time(), SPECTRALIS, "")
+    assert (scan.width_mm, scan.height_mm) == pytest.approx((6, 0.6))
+    assert distance(scan.pixels, expected()) < 0.5
+    whole = HeVolReader(tmp_path / "scan").parsed_file  # the file is one that eyepy reads
+    assert (whole.patient_id, len(whole.bscans)) == ("007", 11)
+
+
+def test_fda(read_bytes):
+    (scan,) = read_bytes(fda())
+    assert scan.filing == Filing("007", "L", TAKEN.date(), TAKEN.time(), "Topcon Maestro2", "")
+    assert scan.pixels == expected()
+
+
+@pytest.mark.parametrize("prefix", [b"", b"E2EMultipleVolumeFile".ljust(64, b"\0")])
+def test_each_volume_of_an_e2e_has_its_own_patient_eye_and_date(read_bytes, prefix):
+    later = TAKEN + datetime.timedelta(400)
+    content = e2e(
+        [*e2e_patient(1, b"007"), *e2e_series((1, 1, 1)), *e2e_series((1, 1, 2), pattern=5)],
+        [*e2e_patient(2, b"008"), *e2e_series((2, 2, 3), b"L", later, seed=1)],
+    )
+    first, star, second = read_bytes(prefix + content)
+    assert first.filing == Filing("007", "R", TAKEN.date(), TAKEN.time(), SPECTRALIS, "Volume")
+    assert second.filing == Filing("008", "L", later.date(), later.time(), SPECTRALIS, "Volume")
+    assert star == reasons.NOT_RASTER
+    assert (first.width_mm, first.height_mm) == pytest.approx((6, 0.6))
+    for seed, scan in enumerate((first, second)):
+        coarse = prepare_b_scans(cube(seed)[CENTRAL] // 32, *SPACING[1:])
+        assert distance(scan.pixels, coarse.tobytes()) < 2
+
+
+def test_other_patterns_are_not_cubes(read_bytes):
+    assert read_bytes(vol(pattern=5)) == read_bytes(fda(pattern=3)) == [reasons.NOT_RASTER]
+
+
+def test_an_e2e_directory_that_points_to_itself(read_bytes):
+    content = bytearray(e2e(e2e_series((1, 1, 1))))
+    content[88 + 44] = 88
+    assert read_bytes(content) == [reasons.DAMAGED]
+
+
+def test_without_the_extra_the_reason_names_it_and_installing_it_is_enough(tmp_path, monkeypatch):
+    (tmp_path / "scan.fda").write_bytes(fda())
+    with ScanStore(tmp_path / "store") as store:
+        with monkeypatch.context() as patch:
+            patch.setitem(sys.modules, "construct", None)
+            patch.delitem(sys.modules, "ocufed_client.reading.vendor.fda", raising=False)
+            store.update([tmp_path / "scan.fda"])
+        assert "pip install 'ocufed[vendor]'" in store.skipped()[0].reason
+        store.update([tmp_path / "scan.fda"])
+        assert (len(store.scans()), store.skipped()) == (1, [])
