@@ -67,12 +67,13 @@ class Desk:
         kinds: Kinds,
         on_failure: Callable[[Exception], None] = log_failure,
         long_lived: bool = True,
+        cache: AttachmentCache | None = None,
     ) -> None:
         self._responder = responder
         self._kinds = {kind.__name__: kind for kind in kinds}
         self._on_failure = on_failure
         self._long_lived = long_lived
-        self._cache = AttachmentCache()
+        self._cache = cache or AttachmentCache()
 
     def reply_to(self, content: RecordDict) -> RecordDict:
         try:

@@ -18,7 +18,7 @@ class FederationSettings(Record):
     resume_seconds: NonNegativeFloat = 60
     # A site that has been silent for this long is no longer waited for.
     silence_seconds: float = Field(30, ge=5)
-    # How often a failing site is asked the same thing, when the quorum needs it.
+    # How often a site that fails or drops out is asked the same thing.
     attempts: PositiveInt = 3
 
     def quorum_of(self, enrolled: int) -> int:

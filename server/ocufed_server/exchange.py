@@ -30,6 +30,7 @@ class Inquiry(Generic[S, R]):
         self.parcel = Parcel(request, attachments)
         self.tally = Tally(request, attachments)
         self.problems: dict[str, str] = {}
+        self.times_asked: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
         self._failed_at = -math.inf
 
@@ -41,10 +42,13 @@ class Inquiry(Generic[S, R]):
     def given_up(self, attempts: int) -> set[str]:
         return {site for site, n in self._failures.items() if n >= attempts} - self.tally.sites
 
-    def excused(self, attempts: int) -> set[str]:
-        """The sites not to ask now: those that answered, failed too often, or failed just now."""
-        rested = time.monotonic() > self._failed_at + RETRY_SECONDS
-        return self.tally.sites | self.given_up(attempts if rested else 1)
+    def excused(self, attempts: int, needed: bool) -> set[str]:
+        """The sites not to ask now. Those that failed or keep dropping out are asked in need."""
+        if needed:
+            rested = time.monotonic() > self._failed_at + RETRY_SECONDS
+            return self.tally.sites | self.given_up(attempts if rested else 1)
+        unsteady = {site for site, times in self.times_asked.items() if times >= attempts}
+        return self.tally.sites | self.given_up(1) | unsteady
 
 
 class Exchange:
@@ -82,7 +86,7 @@ class Exchange:
             enrolled = self._enrolled()
             quorum = self._reachable_quorum(enrolled, inquiry)
             short = len(answered) < quorum
-            awaited = self._send(inquiry, self._settings.attempts if short else 1)
+            awaited = self._send(inquiry, needed=short)
             if not short and (not awaited or patience.is_over()):
                 break
             if len(answered) + len(awaited) < quorum:
@@ -95,7 +99,7 @@ class Exchange:
 
         for site in sorted(enrolled - answered - inquiry.problems.keys()):
             late = site in self._courier.lines
-            self._board.problem(site, "missed the deadline" if late else "is not connected")
+            self._board.problem(site, "did not answer in time" if late else "is not connected")
         self._post("working on the replies", ())
         self._in_round |= answered
         return inquiry.tally.total()
@@ -113,7 +117,7 @@ class Exchange:
                     note(f"{_listed(absent)} did not get the model. To deliver it, run again.")
                     break
                 self._post("delivering the model", absent, aloud=True)
-                self._send(inquiry, attempts)
+                self._send(inquiry, needed=True)
                 if not self._collect(inquiry):
                     patience.pause()
         self._board.study_finished()
@@ -137,10 +141,12 @@ class Exchange:
             )
         return quorum
 
-    def _send(self, inquiry: Inquiry[Any, Any], attempts: int) -> set[str]:
+    def _send(self, inquiry: Inquiry[Any, Any], needed: bool) -> set[str]:
         """Ask the idle sites, and return those at work. One still on an older request is not."""
-        for site in sorted(self._courier.refresh() - inquiry.excused(attempts)):
+        excused = inquiry.excused(self._settings.attempts, needed)
+        for site in sorted(self._courier.refresh() - excused):
             if self._courier.lines[site].message_id is None:
+                inquiry.times_asked[site] += 1
                 self._courier.send(self._courier.lines[site], inquiry.parcel)
         lines = self._courier.lines.items()
         return {site for site, line in lines if line.message_id and line.carries(inquiry.parcel)}

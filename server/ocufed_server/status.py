@@ -30,7 +30,7 @@ class Status(Record):
     running: bool = False
     activity: str | None = None
     waiting_for: tuple[str, ...] = ()
-    sites: dict[str, SiteStatus] = {}  # noqa: RUF012  (pydantic copies defaults)
+    sites: dict[str, SiteStatus] = {}
 
 
 def only_run_in(folder: Path) -> AbstractContextManager[None]:

@@ -11,7 +11,7 @@ from flwr.supercore.run import Run
 from ocufed.errors import UserError
 from ocufed.federation_settings import FederationSettings
 from ocufed.messages import Federation
-from ocufed_client.app import Answering, Desk, Kinds, client_app
+from ocufed_client.app import Answering, AttachmentCache, Desk, Kinds, client_app
 from ocufed_server.app import Assignment, run_server_app
 from ocufed_server.polled_grid import PolledGrid
 from ocufed_server.status import only_run_in
@@ -32,8 +32,9 @@ class InProcessGrid(PolledGrid):
         self._names = dict(enumerate(sorted(responders), FIRST_NODE_ID))
         self._nodes = [NodeInfo(node_id=node, name=name) for node, name in self._names.items()]
         self._failures: list[Exception] = []
+        cache = AttachmentCache()  # all sites get the same read-only arrays, so one copy will do
         desks = {
-            node: Desk(responders[name], kinds, on_failure=self._failures.append)
+            node: Desk(responders[name], kinds, on_failure=self._failures.append, cache=cache)
             for node, name in self._names.items()
         }
         self._app = client_app(lambda context: desks[context.node_id])

@@ -88,7 +88,7 @@ def test_slow_faulty_late_and_removed_sites(tmp_path):
 
         with toy.held("vienna", "working"):
             toy.wait_for_round_with(*OTHERS)
-            coordinator.says("vienna missed the deadline")
+            coordinator.says("vienna did not answer in time")
         toy.wait_for_round_with(*SITES)
 
         fault = toy.controls("vienna") / "fault"

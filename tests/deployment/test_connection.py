@@ -1,0 +1,287 @@
+"""The contract between the site's node and a real SuperLink, over TLS on loopback."""
+
+import json
+import shutil
+import socket
+import ssl
+import subprocess
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import httpx
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from flwr.app import Message
+from flwr.superlink.main import create_app
+
+from ocufed import fleet, wire
+from ocufed.errors import UserError
+from ocufed.federation_settings import FederationSettings
+from ocufed_client.connection import calls
+from ocufed_client.connection.node import SiteNode, probe
+from ocufed_client.connection.problems import Forgotten, Refused
+from ocufed_client.connection.serving import caller_for, check_connection
+from ocufed_client.site import open_site
+from ocufed_server.app import Assignment, run_server_app
+from ocufed_server.hosting import link_state
+from ocufed_server.hosting.certificates import Credential, new_server_credential
+from ocufed_server.hosting.gate import OPEN_PATHS
+from ocufed_server.hosting.study_folder import add_site, init_study, renew
+from ocufed_server.hosting.superlink import superlink
+from ocufed_sim.synthetic.site import SitePlan, write_site
+from tests.deployment.processes import BIN, free_port, wait_until
+from tests.deployment.proxy import COORDINATOR_NAME, Proxy
+
+ANSWER = wire.Answer(outcome=wire.Outcome.ANSWERED)
+
+
+@pytest.fixture
+def study(tmp_path):
+    hosts = ["127.0.0.1", COORDINATOR_NAME]
+    study = init_study(tmp_path / "study", hosts, free_port(), "127.0.0.1", "quick")
+    for name in ("vienna", "basel"):
+        add_site(study, name, tmp_path / name / "kit")
+    return study
+
+
+@pytest.fixture
+def grid(study):
+    with superlink(study, silence_seconds=600) as grid:
+        nothing = Assignment(print, study.roster(), FederationSettings(start_seconds=0))
+        run_server_app(grid, nothing)  # gives this process Flower's task identity
+        yield grid
+
+
+@pytest.fixture
+def vienna(study, tmp_path):
+    return tmp_path / "vienna"
+
+
+@pytest.fixture
+def join(grid, tmp_path):
+    callers = []
+
+    def join(name):
+        callers.append(caller_for(open_site(tmp_path / name)))
+        return SiteNode(callers[-1])
+
+    yield join
+    for caller in callers:
+        caller.close()
+
+
+def check(folder):
+    return check_connection(open_site(folder))
+
+
+def edit_kit(folder, old, new):
+    path = folder / "kit" / "kit.yaml"
+    path.write_text(path.read_text().replace(str(old), str(new)))
+
+
+def post(grid, node, values):
+    message = Message(wire.pack(ANSWER, {"values": values}), node.id, wire.MESSAGE_TYPE)
+    return grid.push_messages([message])
+
+
+def test_large_messages_travel_both_ways_and_leave_nothing_in_the_superlink(grid, join):
+    node, values = join("vienna"), np.arange(1_500_000.0)
+    post(grid, node, values + 1)
+    withdrawn = node.receive()
+    ids = post(grid, node, values)
+    node.send(Message(withdrawn.content, reply_to=withdrawn))
+    assert list(grid.pull_messages(ids)) == []
+
+    node.receive()  # and lose it
+    message = node.receive()
+    node.send(Message(message.content, reply_to=message))
+    (reply,) = grid.pull_messages(ids)
+    np.testing.assert_array_equal(wire.unpack(wire.Answer, reply.content)[1]["values"], values)
+    state = grid._state
+    assert (len(state.object_store), state.num_message_ins()) == (0, 0)
+    assert not state._object_push_sessions
+
+
+def test_replies_queue_when_too_much_is_on_its_way_in(grid, join, monkeypatch, vienna):
+    monkeypatch.setattr(link_state, "MAX_INCOMING_BYTES", 1)
+    node = join("basel")
+    ids = post(grid, node, np.ones(1))
+    message = node.receive()
+    node.send(Message(message.content, reply_to=message))
+    with closing(caller_for(open_site(vienna))) as caller:
+        assert caller.post("push-messages", b"").status_code == 429
+        assert len(list(grid.pull_messages(ids))) == 1
+        assert caller.post("push-messages", b"").status_code != 429
+
+
+def test_a_message_over_the_limit_is_refused_at_either_end(grid, join, monkeypatch):
+    node = join("vienna")
+    ids = post(grid, node, np.ones(1))
+    message = node.receive()
+    monkeypatch.setattr(fleet, "MAX_MESSAGE_BYTES", 1)
+    with pytest.raises(Refused, match="sent more than"):
+        node.receive()
+    node.send(Message(message.content, reply_to=message))
+    assert [reply.has_error() for reply in grid.pull_messages(ids)] == [True]
+
+
+def test_only_the_calls_that_a_site_needs_are_reachable(study, grid, vienna):
+    routes = set(create_app().openapi()["paths"]) | {"/docs", "/openapi.json"}
+    assert routes > OPEN_PATHS
+    assert any(route.startswith("/v1/control/") for route in routes)
+    base = f"https://127.0.0.1:{study.network.port}"
+    trust = ssl.create_default_context(cafile=vienna / "kit" / "ca.pem")
+    trust.verify_flags |= ssl.VERIFY_X509_STRICT
+    with closing(caller_for(open_site(vienna))) as site, httpx.Client(verify=trust) as stranger:
+        assert {site.post(base + route, b"").status_code for route in routes - OPEN_PATHS} == {403}
+        for method in ("GET", "POST"):
+            assert {stranger.request(method, base + route).status_code for route in routes} == {403}
+        assert site.post("push-object", bytes(fleet.MAX_CALL_BYTES + 1)).status_code == 413
+    with pytest.raises(httpx.TransportError):
+        httpx.post(base.replace("https", "http") + fleet.PATH)
+
+
+def test_a_name_is_bound_to_its_key(study, grid, join, vienna):
+    with closing(caller_for(open_site(vienna))) as caller:
+        caller.kit = replace(caller.kit, key=ec.generate_private_key(ec.SECP384R1()))
+        with pytest.raises(Forgotten):  # vienna's public key, without its private one
+            SiteNode(caller)
+    assert list(grid.get_nodes()) == []
+
+    shutil.rmtree(vienna / "kit")
+    shutil.copytree(vienna.parent / "basel" / "kit", vienna / "kit")
+    with pytest.raises(UserError, match="is for basel"):
+        join("vienna")
+    edit_kit(vienna, "basel", "vienna")
+    join("vienna")
+    assert [study.roster().name_of(node) for node in grid.get_nodes()] == ["basel"]
+
+
+def test_a_check_leaves_a_running_client_alone_and_a_second_client_does_not(grid, join, vienna):
+    node = join("vienna")
+    before = list(grid.get_nodes())
+    post(grid, node, np.ones(1))
+    assert "accepts this site's kit" in check(vienna)
+    assert list(grid.get_nodes()) == before
+    assert node.receive() is not None
+
+    post(grid, join("vienna"), np.ones(1))
+    with pytest.raises(Refused, match="Another client has joined"):
+        node.receive()
+
+
+@pytest.mark.parametrize("hours", [-2, 2])
+def test_a_site_with_a_wrong_clock_is_let_in(grid, join, monkeypatch, hours):
+    class WrongClock(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(tz) + timedelta(hours=hours)
+
+    monkeypatch.setattr(calls, "datetime", WrongClock)
+    assert [join("vienna").id] == list(grid.get_node_ids())
+
+
+def test_check_names_the_fix_for_a_wrong_address(study, grid, vienna):
+    edit_kit(vienna, "127.0.0.1", "localhost")
+    with pytest.raises(UserError, match="`server renew --host localhost`"):
+        check(vienna)
+    renew(study, ["localhost"])
+    assert "accepts" in check(vienna)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        edit_kit(vienna, study.network.port, closed.getsockname()[1])
+        with pytest.raises(UserError, match=r"Can't reach .* host and port in kit/kit.yaml"):
+            check(vienna)
+
+
+def test_check_names_the_fix_for_an_expired_certificate(study, grid, vienna):
+    authority = Credential.load(study.authority_file)
+    new_server_credential(authority, ["127.0.0.1"], -timedelta(hours=1)).save(study.server_file)
+    with pytest.raises(UserError, match=r"has expired.* `server renew`"):
+        check(vienna)
+    renew(study)
+    assert "accepts" in check(vienna)
+
+
+def test_check_names_the_fix_for_a_kit_of_another_study(study, grid, tmp_path):
+    other = init_study(tmp_path / "other", ["127.0.0.1"], study.network.port, "127.0.0.1", "quick")
+    add_site(other, "graz", tmp_path / "graz" / "kit")
+    with pytest.raises(UserError, match="is not this study's"):
+        check(tmp_path / "graz")
+    shutil.copy(tmp_path / "vienna/kit/ca.pem", tmp_path / "graz/kit")
+    with pytest.raises(Refused, match="does not know the key of graz"):
+        check(tmp_path / "graz")
+
+
+def test_check_names_the_fix_for_a_removed_key(study, grid, vienna):
+    study.roster().remove("vienna")
+
+    def refusal():
+        try:
+            check(vienna)
+        except Refused as refused:
+            return str(refused)
+
+    assert "Ask for a new kit" in wait_until(refusal)
+
+
+def test_check_names_the_fix_for_another_version(grid, vienna, monkeypatch):
+    theirs = wire.VERSION
+    monkeypatch.setattr(wire, "VERSION", "0.0.1")
+    with closing(caller_for(open_site(vienna))) as caller, pytest.raises(Refused) as refusal:
+        probe(caller)
+    assert f"Install version {theirs}" in str(refusal.value)
+
+
+def test_check_goes_through_a_proxy_and_names_its_faults(study, grid, vienna, monkeypatch):
+    with Proxy(study.network.port, login="ward:Secret") as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"http://ward:Secret@{proxy.address}")
+        with pytest.raises(UserError, match="ask IT to allow that host and port"):
+            check(vienna)
+        edit_kit(vienna, "127.0.0.1", COORDINATOR_NAME)
+        assert "accepts" in check(vienna)
+        for setting, told in [
+            (proxy.address, "wants a user name"),
+            (f"ftp://ward:Secret@{proxy.address}", "address is not valid"),
+        ]:
+            (vienna / "site.yaml").write_text(f"proxy: {setting}")
+            with pytest.raises(UserError, match=told) as problem:
+                check(vienna)
+            assert "Secret" not in str(problem.value)
+
+
+def test_a_kit_survives_windows_and_is_made_private_again(grid, vienna):
+    for file in (vienna / "kit").iterdir():
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+        file.chmod(0o666)
+    assert "accepts" in check(vienna)
+    assert (vienna / "kit/site.key").stat().st_mode & 0o777 == 0o600
+    (vienna / "kit/site.key").write_text("cut short")
+    with pytest.raises(UserError, match="damaged"):
+        check(vienna)
+    (vienna / "kit/ca.pem").unlink()
+    with pytest.raises(UserError, match=r"ca\.pem is missing"):
+        check(vienna)
+
+
+def test_a_port_in_use_is_named(study, grid):
+    with pytest.raises(UserError, match="Can't listen on port"), superlink(study, 30):
+        pass
+
+
+def test_the_check_command_prints_one_json_document_however_the_connection_fares(study, vienna):
+    write_site(vienna, SitePlan("vienna", "Aster", 1, 0))
+
+    def client_check():
+        command = [BIN / "client", "check", "--site", vienna, "--json"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert json.loads(done.stdout)["patients"] == 1
+        return done.returncode, done.stderr
+
+    code, told = client_check()
+    assert (code, "Error: Can't reach the coordinator" in told) == (1, True)
+    with superlink(study, 30):
+        code, told = client_check()
+    assert (code, "accepts this site's kit" in told) == (0, True)
