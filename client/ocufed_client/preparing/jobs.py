@@ -4,7 +4,6 @@ import errno
 import hashlib
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,41 +13,20 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ocufed_client.preparing.flatten import prepare_b_scans
+from ocufed_client.preparing.outcomes import (
+    THUMBNAIL_COLUMNS,
+    THUMBNAIL_ROWS,
+    Outcome,
+    Piece,
+    Prepared,
+    Refused,
+)
 from ocufed_client.reading import reasons
 from ocufed_client.reading.dicom.header import is_dicom, read_header
 from ocufed_client.reading.dicom.volumes import read_volume, series_of
 from ocufed_client.reading.reasons import Unusable
 from ocufed_client.reading.vendor.formats import vendor_volumes
-from ocufed_client.reading.volume import Filing, Volume
-
-THUMBNAIL_ROWS, THUMBNAIL_COLUMNS = 128, 192
-
-
-@dataclass(frozen=True)
-class Prepared:
-    filing: Filing
-    b_scans: int
-    width_mm: float
-    height_mm: float
-    depth_mm: float
-    fingerprint: str
-    pixels: bytes
-    thumbnail: bytes
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A file that holds part of a volume, to be prepared with the rest of its series."""
-
-    series: str
-
-
-@dataclass(frozen=True)
-class Refused:
-    reason: str
-
-
-Outcome = Prepared | Piece | Refused
+from ocufed_client.reading.volume import Volume
 
 
 def prepare_file(path: Path, for_prediction: bool) -> list[Outcome]:

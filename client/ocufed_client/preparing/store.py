@@ -20,15 +20,13 @@ from ocufed.scans import COLUMNS, ROWS, SLICES
 from ocufed.terminal import track
 from ocufed_client.preparing.changes import Changes
 from ocufed_client.preparing.database import connect
-from ocufed_client.preparing.jobs import (
+from ocufed_client.preparing.outcomes import (
     THUMBNAIL_COLUMNS,
     THUMBNAIL_ROWS,
     Outcome,
     Piece,
     Prepared,
     Refused,
-    prepare_file,
-    prepare_series,
 )
 from ocufed_client.preparing.workers import run_jobs
 from ocufed_client.reading import reasons
@@ -145,7 +143,11 @@ class ScanStore:
         self._database.commit()
 
     def _prepare_files(self, changes: Changes, for_prediction: bool) -> None:
-        work, total = partial(prepare_file, for_prediction=for_prediction), changes.fresh_count()
+        if not (total := changes.fresh_count()):
+            return
+        from ocufed_client.preparing.jobs import prepare_file  # a slow import, so only if needed
+
+        work = partial(prepare_file, for_prediction=for_prediction)
         jobs = (_path(path) for path, _ in changes.fresh())
         results = zip(changes.fresh(), run_jobs(work, jobs, total), strict=True)
         for (path, stamp), outcomes in track(results, "Preparing scans", total):
@@ -158,6 +160,10 @@ class ScanStore:
             "SELECT series, min(path) FROM files WHERE series IS NOT NULL AND NOT EXISTS "
             "(SELECT 1 FROM results WHERE results.series = files.series) GROUP BY series"
         ).fetchall()
+        if not waiting:
+            return
+        from ocufed_client.preparing.jobs import prepare_series
+
         members = "SELECT path FROM files WHERE series = ? ORDER BY path"
         jobs = (
             [_path(path) for (path,) in self._database.execute(members, (series,))]
