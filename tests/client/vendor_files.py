@@ -42,7 +42,7 @@ def e2e_series(owner, eye=b"R", taken=TAKEN, pattern=3, seed=0):
     # Powers of two, since a value is a 6-bit exponent above a 10-bit mantissa.
     for index, b_scan in enumerate((cube(seed) // 32 + 55).astype("<u2") << 10):
         y = -index * GAP / 0.2896
-        meta = struct.pack("<3I4f8xf24x", 0, ROWS, COLUMNS, -half, y, half, y, ROW_MM)
+        meta = struct.pack("<3I4f8xf20xI", 0, ROWS, COLUMNS, -half, y, half, y, ROW_MM, COLUMNS)
         meta += struct.pack("<3I12xQ", COUNT, index, pattern, ticks(taken))
         yield (*owner, 2 * index), 0, 10004, meta.ljust(256, b"\0")
         image = struct.pack("<5I", b_scan.nbytes, 0x02200201, b_scan.size, ROWS, COLUMNS)

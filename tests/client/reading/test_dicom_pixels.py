@@ -71,6 +71,11 @@ def test_big_endian(tmp_path):
     assert outcomes(tmp_path / "scan")[0].pixels == expected()
 
 
+def test_padding_is_ignored_but_a_wrong_width_is_not(read):
+    assert read(plain(PixelData=cube().tobytes() + bytes(128))).pixels == expected()
+    assert read(plain(Columns=127)) == reasons.DAMAGED
+
+
 def test_an_overlay_in_the_unused_bits_is_dropped(read):
     volume = cube().astype("u2")
     volume[:, 10:20] |= 0x8000

@@ -3,7 +3,8 @@ import sys
 
 import numpy as np
 import pytest
-from eyepy.io.he import HeVolReader
+from eyepy.core.utils import from_e2e_intensity
+from eyepy.io.he import HeE2eReader, HeVolReader
 
 from ocufed_client.preparing.flatten import prepare_b_scans
 from ocufed_client.preparing.store import ScanStore
@@ -60,6 +61,13 @@ def test_each_volume_of_an_e2e_has_its_own_patient_eye_and_date(read_bytes, pref
     for seed, scan in enumerate((first, second)):
         coarse = prepare_b_scans(cube(seed)[CENTRAL] // 32, *SPACING[1:])
         assert distance(scan.pixels, coarse.tobytes()) < 2
+
+
+def test_an_e2e_agrees_with_eyepys_reader(read_bytes, tmp_path):
+    (scan,) = read_bytes(e2e([*e2e_patient(1, b"007"), *e2e_series((1, 1, 1))]))
+    with HeE2eReader(tmp_path / "scan") as reader:
+        b_scans = from_e2e_intensity(reader.series[0].get_bscans())
+    assert distance(scan.pixels, prepare_b_scans(b_scans[CENTRAL], *SPACING[1:]).tobytes()) < 1
 
 
 def test_other_patterns_are_not_cubes(read_bytes):

@@ -39,7 +39,7 @@ def decode_frames(header: Header, indices: Sequence[int]) -> list[NDArray[Any]]:
         body.seek(header.pixels_at + (4 if tags.original_encoding[0] else 8))
         (length,) = struct.unpack(f"{order}I", body.read(4))
         if header.syntax in uid.UncompressedTransferSyntaxes and length != UNDEFINED_LENGTH:
-            frames = _plain_frames(body, length, shape[0] * shape[1] * kind.itemsize)
+            frames = _plain_frames(body, length, shape, kind.itemsize)
             decode = partial(_decode_plain, kind=kind)
         elif header.syntax == uid.RLELossless:
             frames = [[fragment] for fragment in _fragments(body)]
@@ -54,12 +54,15 @@ def decode_frames(header: Header, indices: Sequence[int]) -> list[NDArray[Any]]:
         return [_brightness(decode(_read(body, frames[i], shape), shape), header) for i in indices]
 
 
-def _plain_frames(body: BinaryIO, length: int, frame_bytes: int) -> list[list[Span]]:
-    start = body.tell()
+def _plain_frames(
+    body: BinaryIO, length: int, shape: codecs.Shape, pixel_bytes: int
+) -> list[list[Span]]:
+    start, frame_bytes = body.tell(), shape[0] * shape[1] * pixel_bytes
     if start + length > body.seek(0, os.SEEK_END):
         raise Unusable(reasons.DAMAGED)
     count, spare = divmod(length, frame_bytes)
-    if spare > 1 or count > MAX_FRAGMENTS:  # one byte may pad the pixels to an even length
+    # Some writers pad the pixels. A row or column more in each frame means a wrong header.
+    if spare >= count * min(shape) * pixel_bytes or count > MAX_FRAGMENTS:
         raise Unusable(reasons.DAMAGED)
     return [[(start + index * frame_bytes, frame_bytes)] for index in range(count)]
 
