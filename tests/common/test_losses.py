@@ -8,13 +8,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocufed.forecast import losses
+from ocufed.forecast import losses, recipe
 from ocufed.forecast.head import ParallelHyperplanes
 from ocufed.forecast.losses import Pairs
-from ocufed.forecast.recipe import LossWeights
 
 ALPHA, BETA, SCALE = 2.0, -1.0, 1.5
-PAPER = LossWeights(within_eye=0, label_free_consistency=1, label_free_ranking=1)
+PAPER = recipe.PAPER.losses
 
 
 def head():
@@ -93,6 +92,13 @@ pair_rows = st.tuples(st.integers(0, 3), quarters, st.integers(0, 4), quarters, 
 def test_ranking_loss_is_the_papers_two_sums(rows):
     loss = losses.ranking_loss(head(), *batch(*rows))
     assert loss.item() == pytest.approx(paper_ranking(rows), rel=1e-4)
+
+
+def test_horizon_loss_uses_every_known_outcome_of_an_unconverted_scan():
+    converts = bce(0, p(0.3, 1 / 3)) + bce(1, p(0.3, 2 / 3)) + bce(1, p(0.3, 1))
+    censored = bce(0, p(-1.0, 1 / 3)) + bce(0, p(-1.0, 2 / 3))
+    loss = losses.horizon_loss(head(), *batch(CONVERTS, CENSORED, UNLABELLED))
+    assert loss.item() == pytest.approx((converts + censored) / 5)
 
 
 def test_an_unlabelled_eye_trains_consistency_and_its_own_order():

@@ -27,9 +27,12 @@ class Augmenter:
         return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
     def blur(self, images: Tensor) -> Tensor:
-        """Anything from a sharper scanner's view to a softer one's."""
-        soft = functional.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
-        return images.lerp(soft, self._draw(images, -0.5, 0.9))
+        """Anything from a sharper scanner's view to a softer one's, along the depth."""
+        soft = images
+        for _ in range(2):
+            padded = functional.pad(soft, (0, 0, 1, 1), mode="replicate")
+            soft = (padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]) / 3
+        return images.lerp(soft, self._draw(images, -0.4, 1))
 
     def shade(self, images: Tensor) -> Tensor:
         """Intensity transformations: fading with depth, gamma, contrast and brightness."""
@@ -39,9 +42,10 @@ class Augmenter:
         return images * self._draw(images, 0.8, 1.15) + self._draw(images, -0.08, 0.08)
 
     def add_noise(self, images: Tensor) -> Tensor:
-        """Gaussian noise, a part of which grows with the signal as speckle does."""
+        """Gaussian noise, fine or coarse, a part of which grows with the signal as speckle does."""
         noise = torch.randn(images.shape, generator=self.generator, device=images.device)
-        spread = self._draw(images, 0, 0.08) + self._draw(images, 0, 0.12) * images
+        noise = noise.lerp(noise.roll(1, dims=2), self._draw(images, 0, 0.5))
+        spread = self._draw(images, 0, 0.15) + self._draw(images, 0, 0.2) * images
         return (images + spread * noise * self._draw(images, 0, 1.3)).clamp(0, 1)
 
     def inpaint(self, images: Tensor) -> Tensor:

@@ -32,13 +32,17 @@ class Scored:
     def table(self, bins: Bins, weights: Array | None = None) -> Table:
         return Table(bins, bins.count(self.scores, self.visits.days, self.visits.event, weights))
 
+    def eye_weights(self) -> Array:
+        """Each scan's chance of being drawn as its eye's one unconverted scan."""
+        eye, unconverted = self.visits.eye, ~self.visits.converted
+        return unconverted / np.maximum(np.bincount(eye, unconverted)[eye], 1)
+
     def tables(self, bins: Bins) -> Tables:
-        visits, unconverted = self.visits, ~self.visits.converted
-        scans_of_eye = np.bincount(visits.eye, unconverted)[visits.eye]
+        visits = self.visits
         return Tables(
             scans=self.table(bins).counts,
-            eyes=self.table(bins, unconverted / np.maximum(scans_of_eye, 1)).counts.astype(float),
-            patients=np.array(visits[unconverted].patients),
+            eyes=self.table(bins, self.eye_weights()).counts.astype(float),
+            patients=np.array(visits[~visits.converted].patients),
             converters=np.array(visits.converters),
         )
 

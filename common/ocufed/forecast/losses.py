@@ -42,6 +42,7 @@ def total_loss(
         weights.classification * classification_loss(head, risk, pairs)
         + weights.consistency * consistency_loss(head, risk, pairs, labelled)
         + weights.ranking * ranking_loss(head, risk, pairs)
+        + weights.horizons * horizon_loss(head, risk, pairs)
         + weights.within_eye * within_eye_ranking_loss(head, risk, pairs, labelled)
     )
     label_free = weights.label_free_consistency * consistency_loss(
@@ -83,6 +84,17 @@ def within_eye_ranking_loss(
 ) -> Tensor:
     """L_rnk without labels: the later visit of a pair is the closer to conversion."""
     return _mean(softplus(-head.converts_before(risk[1], risk[0])), among & (pairs.gap > 0))
+
+
+def horizon_loss(head: ParallelHyperplanes, risk: Tensor, pairs: Pairs) -> Tensor:
+    """Not in the paper: bce of p_t at one, two and three years, wherever the outcome is known.
+
+    L_cls learns of a conversion only from a scan taken after it, which a site may not have.
+    """
+    t = torch.arange(1, 4, device=risk.device)[:, None, None] / 3
+    within = pairs.time <= t
+    known = pairs.labelled & ~pairs.converted & (pairs.event | ~within)
+    return _mean(_bce(within.to(risk.dtype), head.converted_within(risk, t)), known)
 
 
 def _bce(target: Tensor, logit: Tensor) -> Tensor:

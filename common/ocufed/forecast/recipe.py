@@ -27,6 +27,7 @@ class LossWeights(Record):
     classification: Weight = 1
     consistency: Weight = 1
     ranking: Weight = 1
+    horizons: Weight = 2
     within_eye: Weight = 1
     label_free_consistency: Weight = 0  # without labels, L_cns is least where nobody converts
     label_free_ranking: Weight = 1
@@ -64,5 +65,5 @@ PAPER = Recipe(
     learning_rate=1e-4,
     schedule="cyclic",
     closed_form=False,
-    losses=LossWeights(within_eye=0, label_free_consistency=1),
+    losses=LossWeights(horizons=0, within_eye=0, label_free_consistency=1),
 )

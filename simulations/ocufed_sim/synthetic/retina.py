@@ -22,6 +22,10 @@ class Lesions:
     foci: int = 8  # the most hyperreflective foci
 
 
+# Many small, dark drusen. Added after the recipe was tuned, to test it. Never tune on it.
+CUTICULAR = Lesions((18, 30), (0.07, 0.18), druse_reflectivity=0.22, load=0.026, foci=16)
+
+
 @dataclass(frozen=True)
 class Layer:
     """A layer from its upper surface down to the next. Both are given for every A-scan."""

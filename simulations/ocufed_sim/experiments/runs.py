@@ -1,0 +1,98 @@
+"""Training on any set of cohorts through the real apps, and scoring the result scan by scan."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ocufed.files import write_atomically
+from ocufed.forecast.splits import Part, Split
+from ocufed.messages import Array
+from ocufed.model.file import load_model
+from ocufed.settings import StudySettings, merged
+from ocufed.terminal import note
+from ocufed_client.cohort import Cohort, load_cohort
+from ocufed_client.forecast.devices import choose_device
+from ocufed_client.forecast.images import Images
+from ocufed_client.forecast.participant import Participant
+from ocufed_client.forecast.scored import Scored
+from ocufed_client.forecast.visits import Visits, list_visits
+from ocufed_client.preparing.store import ScanStore
+from ocufed_client.site import open_site
+from ocufed_server.forecast.progress import CHECKPOINT_FILE
+from ocufed_server.study import train
+from ocufed_sim.grid import run_apps
+
+
+@dataclass(frozen=True)
+class Hospital:
+    name: str
+    cohort: Cohort
+    labelled: bool  # whether its outcomes train the model
+
+    @classmethod
+    def open(cls, folder: Path, state: Path) -> "Hospital":
+        site = open_site(folder, state)
+        return cls(site.name, load_cohort(site), site.settings.outcomes_use == "train")
+
+    def visits(self, split: Split, part: Part) -> Visits:
+        """The scans that there is something to forecast from."""
+        visits = list_visits(self.cohort.eyes, with_outcomes=True).part(split, part)
+        return visits[visits.labelled & ~visits.converted]
+
+
+class PooledStore(ScanStore):
+    """Several stores read as one. A key's remainder says which store holds it."""
+
+    def __init__(self, stores: Sequence[ScanStore]) -> None:
+        self._stores = stores
+
+    def pixels(self, key: int) -> Array:
+        own_key, store = divmod(key, len(self._stores))
+        return self._stores[store].pixels(own_key)
+
+
+def pooled(hospitals: Sequence[Hospital]) -> Hospital:
+    """All their scans in one place, as federation is meant to make needless."""
+    count = len(hospitals)
+    eyes = tuple(
+        replace(eye, scans=tuple(replace(scan, key=scan.key * count + at) for scan in eye.scans))
+        for at, hospital in enumerate(hospitals)
+        for eye in hospital.cohort.eyes
+    )
+    store = PooledStore([hospital.cohort.store for hospital in hospitals])
+    return Hospital("pooled", Cohort(eyes, store, ()), labelled=True)
+
+
+def changed(settings: StudySettings, **changes: object) -> StudySettings:
+    return StudySettings.model_validate(merged(settings.model_dump(), changes))
+
+
+def trained(hospitals: Sequence[Hospital], settings: StudySettings, models: Path) -> Path:
+    """The model file of this study, which is trained only if `models` does not hold it yet."""
+    inputs = repr([settings, *((h.name, h.labelled, h.cohort.eyes) for h in hospitals)])
+    folder = models / hashlib.sha256(inputs.encode()).hexdigest()[:16]
+    file = folder / "model.safetensors"
+    if not file.exists():
+        note(f"Training at {', '.join(hospital.name for hospital in hospitals)}, into {folder}.")
+        device = choose_device(None)
+        sites = {h.name: Participant(h.name, h.cohort, h.labelled, device) for h in hospitals}
+        model, progress = run_apps(sites, lambda sites: train(sites, settings, folder), folder)
+        write_atomically(folder / "progress.json", progress.model_dump_json(indent=2).encode())
+        write_atomically(file, model.to_bytes())
+        (folder / CHECKPOINT_FILE).unlink()
+    return file
+
+
+def scored(model_file: Path, hospital: Hospital, part: Part) -> Scored:
+    """With the adjustments that `client predict --site` would apply. Kept beside the model."""
+    model = load_model(model_file)
+    visits = hospital.visits(model.card.split, part)
+    name = hashlib.sha256(repr((hospital.cohort.eyes, part)).encode()).hexdigest()[:16]
+    kept = model_file.with_name(f"scores-{name}.f64")
+    if not kept.exists():
+        images = Images(hospital.cohort.store, model.network.placed_on(choose_device(None)))
+        write_atomically(kept, images.scores(visits.key).tobytes())
+    return Scored(visits, model.card.adjusted(np.fromfile(kept), hospital.name, visits.scanner))

@@ -1,0 +1,141 @@
+"""Checks on public survival tables: our method beside Cox's, and our metrics beside the usual."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from lifelines import CoxPHFitter
+from lifelines.utils import concordance_index
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+
+from ocufed.forecast import metrics
+from ocufed.forecast.binning import TRAINING_BINS, fine_bins
+from ocufed.forecast.calibration import calibrate
+from ocufed.forecast.splits import Split
+from ocufed.forecast.tables import Table
+from ocufed.forecast.time import DAYS_A_MONTH
+from ocufed.messages import Array
+from ocufed_client.forecast.scored import Scored
+from ocufed_client.forecast.visits import Visits, lot
+from ocufed_sim.experiments.comparison import cindex, paired_difference
+from ocufed_sim.experiments.markdown import markdown_table, publish
+from ocufed_sim.experiments.tabular import federated_scores
+
+FOLDS = 5
+PBC_SITES = 3
+PBC_SKEWED = ["bili", "chol", "alk.phos", "ast", "protime"]
+
+
+@dataclass(frozen=True)
+class Study:
+    """One row a visit. A patient stands where an eye would."""
+
+    name: str
+    features: pd.DataFrame
+    visits: Visits
+    site: Array
+
+    def standardised(self, split: Split) -> Array:
+        """By the training patients' means and spreads. A missing value is the mean."""
+        training = self.features[split.holds("training", self.visits.lot)]
+        return (
+            ((self.features - training.mean()) / training.std().clip(lower=1e-6)).fillna(0).values
+        )
+
+
+def run_survival(folder: Path, out: Path) -> None:
+    pbc, brca = _read_pbc(folder / "pbcseq.csv"), _read_brca(folder / "tcga_brca.csv")
+    cox = Scored(pbc.visits, _out_of_fold(pbc, _cox_scores))
+    ours = Scored(pbc.visits, _out_of_fold(pbc, _our_scores))
+    methods = markdown_table(
+        f"{pbc.name}: {FOLDS} folds by patient, every visit scored once",
+        ("method", "CcI", "less Cox's (95% interval)"),
+        [
+            ("Cox model, pooled (lifelines)", f"{cindex(cox):.3f}", ""),
+            (f"ours, {PBC_SITES} sites", f"{cindex(ours):.3f}", paired_difference([ours], [cox])),
+        ],
+    )
+    agreement = markdown_table(
+        "Figures from summed count tables, less lifelines' and scikit-learn's on the pooled rows",
+        ("table", "CcI", "AUROC, worst horizon", "balanced accuracy, worst horizon"),
+        [(study.name, *(f"{gap:+.4f}" for gap in _gaps(study))) for study in (pbc, brca)],
+    )
+    publish([methods, agreement], out / "tables.md")
+
+
+def _read_pbc(file: Path) -> Study:
+    rows = pd.read_csv(file).sort_values(["id", "day"])
+    features = rows.drop(columns=["id", "futime", "status", "day"]).assign(
+        sex=rows.sex.eq("f") * 1.0, age=rows.age + rows.day / 365.25, **np.log(rows[PBC_SKEWED])
+    )
+    visits = _visits(rows.id, rows.futime - rows.day, rows.status == 2)
+    return Study(file.name, features, visits, rows.id.values % PBC_SITES)
+
+
+def _read_brca(file: Path) -> Study:
+    rows = pd.read_csv(file).query("T > 0")
+    features = rows.drop(columns=["pid", "region", "fold", "E", "T"])
+    return Study(file.name, features, _visits(rows.pid, rows["T"], rows.E == 1), rows.region.values)
+
+
+def _visits(ids: pd.Series, days: pd.Series, event: pd.Series) -> Visits:
+    patient, count = pd.factorize(ids)[0], len(ids)
+    return Visits(
+        key=np.arange(count),
+        patient=patient,
+        eye=patient,
+        scanner=np.full(count, ""),
+        lot=np.array([lot(str(each)) for each in ids]),
+        labelled=np.ones(count, bool),
+        event=event.values,
+        days=days.values.astype(int),
+    )
+
+
+def _out_of_fold(study: Study, fit: Callable[[Study, Split], Array]) -> Array:
+    """Each row's score from the fold that tests it, on the scale of that fold's other rows."""
+    result = np.empty(len(study.visits))
+    for fold in range(FOLDS):
+        split = Split(test=1 / FOLDS, fold=fold)
+        scores, test = fit(study, split), split.holds("test", study.visits.lot)
+        result[test] = (scores[test] - scores[~test].mean()) / scores[~test].std()
+    return result
+
+
+def _our_scores(study: Study, split: Split) -> Array:
+    return federated_scores(study.standardised(split), study.visits, study.site, split)
+
+
+def _cox_scores(study: Study, split: Split) -> Array:
+    """It needs no validation patients, so it is fitted on those too."""
+    rows = pd.DataFrame(study.standardised(split)).add_prefix("x")
+    rows = rows.loc[:, rows[split.holds("development", study.visits.lot)].std() > 0]
+    known = rows.assign(days=study.visits.days, event=study.visits.event)
+    cox = CoxPHFitter(penalizer=0.01)
+    cox.fit(known[split.holds("development", study.visits.lot)], "days", "event")
+    return cox.predict_log_partial_hazard(rows).values
+
+
+def _gaps(study: Study) -> Iterator[float]:
+    """With the sites' tables made and summed as in a study."""
+    scores, visits = _cox_scores(study, Split()), study.visits
+    sites = [
+        Scored(visits[study.site == s], scores[study.site == s]) for s in np.unique(study.site)
+    ]
+    calibration = calibrate(Scored(visits, scores).table(TRAINING_BINS))
+    bins = fine_bins(reduce(np.add, (site.histogram().counts for site in sites)), calibration)
+    table = Table(bins, reduce(np.add, (site.table(bins).counts for site in sites)))
+    yield metrics.concordance_index(table) - concordance_index(visits.days, -scores, visits.event)
+
+    aurocs, accuracies = [], []
+    for months, threshold in calibration.thresholds.items():
+        within = visits.days <= months * DAYS_A_MONTH
+        known = visits.event | ~within
+        aurocs.append(metrics.auroc(table, months) - roc_auc_score(within[known], scores[known]))
+        usual = balanced_accuracy_score(within[known], scores[known] > threshold)
+        accuracies.append(metrics.balanced_accuracy(table, months, threshold) - usual)
+    yield max(aurocs, key=abs)
+    yield max(accuracies, key=abs)

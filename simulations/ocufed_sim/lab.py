@@ -1,0 +1,83 @@
+"""The `ocufed-lab` command: synthetic cohorts, experiments and benchmarks."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ocufed.errors import UserError
+from ocufed.settings import load_settings
+from ocufed.terminal import note, run_command
+from ocufed_sim.cli import Config, Out, Preset, Seed
+
+cli = typer.Typer(
+    help="Synthetic cohorts, experiments and benchmarks. A stopped experiment resumes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Patients = Annotated[int, typer.Option(min=1, max=100_000, help="Of each site.")]
+
+
+@cli.command()
+def cohort(
+    out: Annotated[Path, typer.Option(help="The folder to write the sites' folders into.")],
+    patients: Patients = 100,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Write the demo's three synthetic sites, as DICOM files and outcome sheets."""
+    from ocufed_sim.synthetic.cohort import best_possible_cindex, demo_plans, ensure_site
+
+    for plan in demo_plans(seed, patients):
+        note(f"{ensure_site(out, plan)}: best possible CcI {best_possible_cindex(plan):.3f}")
+
+
+@cli.command()
+def paper(
+    sites: Annotated[list[Path], typer.Argument(metavar="SITE_DIR...")],
+    out: Out,
+    folds: Annotated[int, typer.Option(min=2, max=20)] = 5,
+    preset: Preset = None,
+    config: Config = None,
+    seed: Seed = None,
+) -> None:
+    """Rerun the paper's experiments, and compare federated with pooled training."""
+    settings = load_settings(preset, config, seed, default_preset="quick")
+    from ocufed_sim.experiments.paper import run_paper
+
+    run_paper(sites, settings, folds, out)
+
+
+@cli.command()
+def adaptation(
+    out: Out,
+    seeds: Annotated[int, typer.Option(min=1, max=100)] = 3,
+    patients: Patients = 100,
+    unseen: Annotated[int, typer.Option(min=1, max=100_000, help="Test patients a site.")] = 500,
+    preset: Preset = None,
+    config: Config = None,
+) -> None:
+    """Measure forecasts at synthetic sites that have another scanner and no labels."""
+    settings = load_settings(preset, config, default_preset="quick")
+    from ocufed_sim.experiments.adaptation import run_adaptation
+
+    run_adaptation(settings, seeds, patients, unseen, out)
+
+
+@cli.command()
+def survival(
+    folder: Annotated[Path, typer.Argument(help="Holds pbcseq.csv and tcga_brca.csv.")], out: Out
+) -> None:
+    """Check the method and the metrics on public survival tables."""
+    if not (find_spec("lifelines") and find_spec("sklearn")):
+        raise UserError("This needs lifelines and scikit-learn: pip install lifelines scikit-learn")
+    from ocufed_sim.experiments.survival import run_survival
+
+    run_survival(folder, out)
+
+
+def main() -> None:
+    run_command(cli)
