@@ -6,15 +6,12 @@ import numpy as np
 
 from ocufed.files import write_atomically
 from ocufed.messages import Federation
-from ocufed.model.file import Model, load_model
+from ocufed.model.file import load_model
 from ocufed.requests import DeliverModel
 from ocufed.settings import StudySettings
-from ocufed.terminal import note, track
+from ocufed.terminal import note
 from ocufed_server.forecast.evaluation import evaluate
-from ocufed_server.forecast.finish import finish
-from ocufed_server.forecast.progress import Progress, load_checkpoint, save_checkpoint
-from ocufed_server.forecast.rounds import Round
-from ocufed_server.forecast.start import start
+from ocufed_server.forecast.training import train
 from ocufed_server.results.metrics import Metrics, Training
 from ocufed_server.results.report import write_report
 from ocufed_server.results.table import print_results
@@ -41,19 +38,6 @@ def run_study(federation: Federation, settings: StudySettings, folder: Path) -> 
     print_results(metrics)
     note(f"Wrote {', '.join(RESULT_FILES)} into {folder}.")
     return metrics
-
-
-def train(federation: Federation, settings: StudySettings, folder: Path) -> tuple[Model, Progress]:
-    progress, weights = load_checkpoint(folder, settings) or start(federation, settings)
-    rounds = settings.forecast.rounds
-    for number in track(range(len(progress.rounds) + 1, rounds + 1), "Rounds"):
-        if not (progress.labelled or progress.unlabelled_weight):
-            break  # nothing is left to learn from
-        progress, weights = Round(federation, progress, weights).run()
-        save_checkpoint(folder, progress, weights)
-        federation.round_finished(number)
-        note(f"Round {number} of {rounds}: {progress.rounds[-1]}")
-    return finish(federation, progress, weights), progress
 
 
 def evaluate_model(federation: Federation, model_file: Path, out: Path) -> Metrics:

@@ -1,6 +1,4 @@
-"""From the best round's weights to a model: its calibration, and each site's adjustments."""
-
-from typing import Any
+"""The best round's calibration, and each site's adjustments."""
 
 from ocufed.errors import UserError
 from ocufed.forecast.binning import TRAINING_BINS
@@ -9,51 +7,43 @@ from ocufed.forecast.card import Card
 from ocufed.forecast.tables import Table
 from ocufed.forecast.training_requests import Adjust, Validate
 from ocufed.messages import Attachments, Federation
-from ocufed.model.file import Model
-from ocufed.model.network import Network, unflatten
 from ocufed_server.forecast.progress import Progress, Weights
+from ocufed_server.forecast.rounds import NO_OUTCOMES
 
 ENOUGH_CONVERTERS = 50  # for validation patients to calibrate the model alone
 
 
-def finish(federation: Federation, progress: Progress, weights: Weights) -> Model:
-    subject: dict[str, Any] = {
-        "round": len(progress.rounds),
-        "architecture": progress.architecture,
-        "split": progress.settings.split,
-    }
-    best = weights.attach(weights.best)
-    if progress.labelled or progress.reference.calibration is None:
-        calibration = _calibrated(federation, subject, best)
-        before = calibration
-        if progress.reference.round != progress.best.round:
-            before = _calibrated(federation, subject, weights.attach(weights.reference))
-    else:
-        calibration = before = progress.reference.calibration
+def final_card(federation: Federation, progress: Progress, weights: Weights) -> Card:
+    """Where these weights have a card already, it only gains the sites that it lacks."""
+    best, known = weights.attach(weights.best), progress.card
+    inherited = None if progress.labelled else progress.reference.calibration
+    calibration = known.calibration if known else inherited
+    calibration = calibration or _calibrated(federation, progress, best)
+    before = calibration
+    if progress.reference.round != progress.best.round:
+        before = inherited or _calibrated(federation, progress, weights.attach(weights.reference))
 
-    request = Adjust(curves=calibration.curves, reference_curves=before.curves, **subject)
+    request = Adjust(
+        curves=calibration.curves, reference_curves=before.curves, **progress.subject()
+    )
     releases = federation.ask(request, {**best, "reference": weights.reference}).releases
-    adjustments = {site: release.by_scanner for site, release in releases.items()}
-    network = Network.blank(progress.architecture)
-    unflatten(weights.trunk, network.trunk())
-    unflatten(weights.best, network.branch())
-    card = Card(
+    adjustments = dict(known.adjustments if known else {})
+    for site, release in releases.items():
+        adjustments[site] = release.by_scanner | adjustments.get(site, {})
+    return Card(
         architecture=progress.architecture,
         split=progress.settings.split,
         calibration=calibration,
         adjustments=adjustments,
     )
-    return Model(network, card)
 
 
-def _calibrated(
-    federation: Federation, subject: dict[str, Any], weights: Attachments
-) -> Calibration:
-    validation = federation.ask(Validate(**subject), weights).sums
+def _calibrated(federation: Federation, progress: Progress, weights: Attachments) -> Calibration:
+    validation = federation.ask(Validate(**progress.subject()), weights).sums
     table = Table(TRAINING_BINS, validation.scans)
     if validation.converters >= ENOUGH_CONVERTERS:
         return calibrate(table)
-    training = federation.ask(Validate(part="training", **subject), weights).sums
+    training = federation.ask(Validate(part="training", **progress.subject()), weights).sums
     if not validation.converters + training.converters:
-        raise UserError("No site with outcomes is answering. Run again when one is back.")
+        raise UserError(NO_OUTCOMES)
     return calibrate(table, Table(TRAINING_BINS, training.scans))

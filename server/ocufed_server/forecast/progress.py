@@ -7,6 +7,7 @@ from typing import Any, Self
 from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.forecast.calibration import Calibration
+from ocufed.forecast.card import Card
 from ocufed.forecast.recipe import Architecture
 from ocufed.messages import Array, Attachments
 from ocufed.records import Record
@@ -50,11 +51,17 @@ class Progress(Record):
     settings: StudySettings
     architecture: Architecture
     labelled: bool  # whether any site trains on outcomes
-    unlabelled_weight: float  # 0 where nothing trains without labels, or no longer does
+    adapting: bool  # whether eyes without outcomes train, until the guard stops them
     rounds: tuple[RoundReport, ...] = ()
     best: Standing = Standing(round=0)
     top_cindex: float | None = None  # of any round, at the sites of `best`
     reference: Standing = Standing(round=0)  # the best before any label-free training
+    card: Card | None = None  # of `best`, once a model has been made of it
+
+    def subject(self, round: int | None = None) -> dict[str, Any]:
+        """The fields that every request about the network has."""
+        round = round or len(self.rounds)
+        return {"round": round, "architecture": self.architecture, "split": self.settings.split}
 
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

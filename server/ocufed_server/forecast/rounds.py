@@ -3,7 +3,7 @@
 import math
 import time
 from dataclasses import replace
-from typing import Any
+from itertools import count
 
 import numpy as np
 
@@ -12,7 +12,15 @@ from ocufed.forecast.binning import TRAINING_BINS
 from ocufed.forecast.calibration import UNFITTED, calibrate
 from ocufed.forecast.metrics import concordance_index
 from ocufed.forecast.tables import Table
-from ocufed.forecast.training_requests import ALARMS, Guard, SumMoments, TakeCensus, Train, Validate
+from ocufed.forecast.training_requests import (
+    ALARMS,
+    Census,
+    Guard,
+    SumMoments,
+    TakeCensus,
+    Train,
+    Validate,
+)
 from ocufed.messages import Array, Federation
 from ocufed.model.network import Network, flatten, unflatten
 from ocufed.terminal import note
@@ -23,6 +31,7 @@ from ocufed_server.forecast.progress import Progress, RoundReport, Standing, Wei
 # Two rounds' CcI differ by about this much by chance, over the root of the converting eyes.
 CHANCE = 0.06
 POLL_SECONDS = 2
+NO_OUTCOMES = "No site with outcomes is answering. Run again when one is back."
 
 
 class Round:
@@ -30,26 +39,22 @@ class Round:
         self.federation, self.progress, self.weights = federation, progress, weights
         self.settings = progress.settings
         self.number = len(progress.rounds) + 1
-        self.subject: dict[str, Any] = {
-            "round": self.number,
-            "architecture": progress.architecture,
-            "split": self.settings.split,
-        }
+        self.subject = progress.subject(self.number)
 
     def run(self) -> tuple[Progress, Weights]:
         begun = self.number >= schedule.first_label_free_round(self.settings)
         if self.number < schedule.first_training_round(self.settings):
             branch, report = self._solve()
         else:
-            branch, report = self._train(self.progress.unlabelled_weight if begun else 0)
+            branch, report = self._train(label_free=self.progress.adapting and begun)
         standing = self._validate(branch, self.number)
 
         if report.label_free:
             report = self._guard(branch, standing, report)
         if report.alarms:
             note(f"Round {self.number}: label-free training {' and '.join(report.alarms)}. Undone.")
-            self.progress = self.progress.changed(unlabelled_weight=0)
-            branch, _ = self._train(0)
+            self.progress = self.progress.changed(adapting=False)
+            branch, _ = self._train(label_free=False)
             standing = self._validate(branch, self.number)
 
         report = report.model_copy(update={"validation_cindex": standing.cindex})
@@ -69,39 +74,50 @@ class Round:
         set_head(network.head, total.sums)
         return flatten(network.branch()), RoundReport(round=self.number, sites=total.sites)
 
-    def _train(self, unlabelled_weight: float) -> tuple[Array, RoundReport]:
+    def _train(self, label_free: bool) -> tuple[Array, RoundReport]:
         recipe, latest = self.settings.forecast, self.weights.latest
         first = schedule.first_training_round(self.settings)
-        request = Train(
-            seed=self.settings.seed,
-            learning_rates=schedule.learning_rates(recipe, self.number, first),
-            pairs=recipe.pairs,
-            losses=recipe.losses,
-            unlabelled_weight=unlabelled_weight,
-            **self.subject,
-        )
-        total = self.federation.ask(request, self.weights.attach(latest))
-        while self.progress.labelled and not total.sums.labelled_eyes:
-            self._wait_for_outcomes()
+        for _ in range(self.settings.federation.attempts):
+            census = self._census()
+            request = Train(
+                seed=self.settings.seed,
+                learning_rates=schedule.learning_rates(recipe, self.number, first),
+                pairs=recipe.pairs,
+                losses=recipe.losses,
+                unlabelled_weight=_unlabelled_weight(census) if label_free else 0,
+                **self.subject,
+            )
             total = self.federation.ask(request, self.weights.attach(latest))
+            # Label-free updates alone would pull the model away from what outcomes taught it.
+            if total.sums.labelled_eyes or not self.progress.labelled:
+                break
+            note(f"Round {self.number} had no site with outcomes, so it is repeated.")
+        else:
+            raise UserError(NO_OUTCOMES)
 
         update, report = total.sums, RoundReport(round=self.number, sites=total.sites)
         if not update.weight > 0:
             return latest, report
-        loss, label_free = float(update.loss / update.weight), unlabelled_weight > 0
+        loss, label_free = float(update.loss / update.weight), request.unlabelled_weight > 0
         branch = latest + update.change / np.float32(update.weight)
         return branch, report.model_copy(update={"loss": loss, "label_free": label_free})
 
-    def _wait_for_outcomes(self) -> None:
-        """Label-free updates alone would pull the model away from what outcomes taught it."""
-        note(f"Round {self.number} had no site with outcomes. Waiting for one, to repeat it.")
+    def _census(self) -> Census:
+        """Of the sites that are there now. A study that has had outcomes waits for some."""
+        request = TakeCensus(round=self.number, split=self.settings.split)
         deadline = time.monotonic() + self.settings.federation.deadline_seconds
-        census = TakeCensus(round=self.number, split=self.settings.split)
-        while time.monotonic() < deadline:
+        for attempt in count():
+            census = self.federation.ask(request, {}).sums
+            if census.converters:
+                self.progress = self.progress.changed(labelled=True)
+            if census.labelled_eyes or not self.progress.labelled:
+                return census
+            if attempt == 0:
+                note(f"Round {self.number} is waiting for a site with outcomes.")
+            if time.monotonic() > deadline:
+                break
             time.sleep(POLL_SECONDS)
-            if self.federation.ask(census, {}).sums.labelled_eyes:
-                return
-        raise UserError("No site with outcomes is answering. Run again when one is back.")
+        raise UserError(NO_OUTCOMES)
 
     def _validate(self, branch: Array, round: int) -> Standing:
         total = self.federation.ask(Validate(**self.subject), self.weights.attach(branch))
@@ -143,5 +159,13 @@ class Round:
             keep = standing.cindex >= top - CHANCE / math.sqrt(max(standing.converters, 1))
             top = max(top, standing.cindex)
         self.progress = self.progress.changed(best=standing if keep else best, top_cindex=top)
-        if keep:
+        if keep and not np.array_equal(self.weights.best, self.weights.latest):
+            self.progress = self.progress.changed(card=None)
             self.weights = replace(self.weights, best=self.weights.latest)
+
+
+def _unlabelled_weight(census: Census) -> float:
+    """Eyes without outcomes never outweigh those with them."""
+    if not census.unlabelled_eyes:
+        return 0
+    return min(float(census.labelled_eyes / census.unlabelled_eyes), 1) if census.converters else 1

@@ -4,7 +4,7 @@ import torch
 
 from ocufed.errors import UserError
 from ocufed.forecast.recipe import Architecture
-from ocufed.forecast.training_requests import Census, TakeCensus
+from ocufed.forecast.training_requests import TakeCensus
 from ocufed.messages import Federation
 from ocufed.model.file import load_model
 from ocufed.model.network import Network, create_encoder, flatten
@@ -19,22 +19,24 @@ def start(federation: Federation, settings: StudySettings) -> tuple[Progress, We
         raise UserError(f"There are too few patients to train on at {sites}.")
     if settings.start_from:
         model = load_model(settings.start_from)
-        network, first = model.network, Standing(round=0, calibration=model.card.calibration)
+        network, card = model.network, model.card
     elif not census.converters:
         raise UserError(
             f"No training patient at {sites} has an outcome with a conversion after a scan. Add "
             "a site with outcomes, or name a finished model as 'start_from' in study.yaml."
         )
     else:
-        network, first = pretrained_network(settings), Standing(round=0)
+        network, card = pretrained_network(settings), None
 
+    first = Standing(round=0, calibration=card.calibration if card else None)
     progress = Progress(
         settings=settings,
         architecture=network.architecture,
         labelled=bool(census.converters),
-        unlabelled_weight=_unlabelled_weight(census) if settings.forecast.adapt else 0,
+        adapting=settings.forecast.adapt,
         best=first,
         reference=first,
+        card=card,
     )
     branch = flatten(network.branch())
     return progress, Weights(flatten(network.trunk()), branch, branch, branch)
@@ -66,10 +68,3 @@ def pretrained_network(settings: StudySettings) -> Network:
         features=features,
     )
     return Network(architecture, encoder)
-
-
-def _unlabelled_weight(census: Census) -> float:
-    """Eyes without outcomes never outweigh those with them."""
-    if not census.unlabelled_eyes:
-        return 0
-    return min(float(census.labelled_eyes / census.unlabelled_eyes), 1) if census.converters else 1

@@ -22,7 +22,7 @@ from ocufed_client.forecast.visits import Visits, list_visits
 from ocufed_client.preparing.store import ScanStore
 from ocufed_client.site import open_site
 from ocufed_server.forecast.progress import CHECKPOINT_FILE
-from ocufed_server.study import train
+from ocufed_server.forecast.training import train
 from ocufed_sim.grid import run_apps
 
 

@@ -1,0 +1,32 @@
+"""Training the forecast model, or resuming, with a checkpoint after every step that counts."""
+
+from pathlib import Path
+
+from ocufed.messages import Federation
+from ocufed.model.file import Model
+from ocufed.model.network import Network, unflatten
+from ocufed.settings import StudySettings
+from ocufed.terminal import note, track
+from ocufed_server.forecast.finish import final_card
+from ocufed_server.forecast.progress import Progress, load_checkpoint, save_checkpoint
+from ocufed_server.forecast.rounds import Round
+from ocufed_server.forecast.start import start
+
+
+def train(federation: Federation, settings: StudySettings, folder: Path) -> tuple[Model, Progress]:
+    progress, weights = load_checkpoint(folder, settings) or start(federation, settings)
+    rounds = settings.forecast.rounds
+    for number in track(range(len(progress.rounds) + 1, rounds + 1), "Rounds"):
+        if not (progress.labelled or progress.adapting):
+            break  # nothing is left to learn from
+        progress, weights = Round(federation, progress, weights).run()
+        save_checkpoint(folder, progress, weights)
+        federation.round_finished(number)
+        note(f"Round {number} of {rounds}: {progress.rounds[-1]}")
+
+    card = final_card(federation, progress, weights)
+    save_checkpoint(folder, progress.changed(card=card), weights)
+    network = Network.blank(progress.architecture)
+    unflatten(weights.trunk, network.trunk())
+    unflatten(weights.best, network.branch())
+    return Model(network, card), progress
