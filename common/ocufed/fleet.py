@@ -26,14 +26,14 @@ def take_apart(message: Message) -> tuple[ObjectTree, dict[str, InflatableObject
     Flower's own functions hash every chunk again each time that they pass it.
     """
     objects: dict[str, InflatableObject] = {}
-
-    def tree(object_id: str, part: InflatableObject) -> ObjectTree:
-        objects[object_id] = part
-        children = [tree(*child) for child in (part.children or {}).items()]
-        return ObjectTree(object_id=object_id, children=children)
-
     message.metadata.__dict__["_message_id"] = message.object_id
-    return tree(message.metadata.message_id, message), objects
+    return _tree(message.metadata.message_id, message, objects), objects
+
+
+def _tree(object_id: str, part: InflatableObject, found: dict[str, InflatableObject]) -> ObjectTree:
+    found[object_id] = part
+    children = [_tree(*child, found) for child in (part.children or {}).items()]
+    return ObjectTree(object_id=object_id, children=children)
 
 
 def object_ids(tree: ObjectTree) -> list[str]:

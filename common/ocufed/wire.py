@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Mapping
 from enum import StrEnum
 from importlib.metadata import version
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import flwr.app
 import numpy as np
@@ -76,10 +76,12 @@ def pack(header: Question | Answer, arrays: Mapping[str, Array]) -> RecordDict:
 
 def unpack(kind: type[Header], content: RecordDict) -> tuple[Header, dict[str, Array]]:
     """The inverse of `pack`. Anything else raises ValueError."""
+    # Not `content.array_records`: that view is a reference cycle, which would keep the bytes alive.
+    records: Mapping[str, Any] = content
     try:
-        header = kind.model_validate_json(str(content.config_records["header"]["json"]))
-        if "arrays" not in content:
+        header = kind.model_validate_json(str(records["header"]["json"]))
+        if "arrays" not in records:
             return header, {}
-        return header, safetensors.numpy.load(content.array_records["arrays"]["flat"].data)
-    except (KeyError, TypeError, safetensors.SafetensorError) as error:
+        return header, safetensors.numpy.load(records["arrays"]["flat"].data)
+    except (KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         raise ValueError(f"not an ocufed message: {error!r}") from error

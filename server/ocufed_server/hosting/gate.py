@@ -1,8 +1,7 @@
 """What stands between the network and the SuperLink.
 
-Flower serves its Control API on the Fleet API's port, without credentials, and reads a whole
-request before it checks the sender. The gate admits only an enrolled site's Fleet calls, of a
-bounded size. Flower then checks their signatures.
+Flower reads a whole request before it checks the sender. The gate admits only calls that a site
+needs, of a bounded size, that name an enrolled key. Flower then checks their signatures.
 """
 
 import asyncio

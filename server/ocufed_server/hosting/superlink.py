@@ -5,9 +5,16 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import uvicorn
-from flwr.superlink.main import create_app
+from fastapi import FastAPI
+from flwr.supercore.error import http_error_translator
+from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
+from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
+from flwr.superlink.routers.fleet.router import router as fleet_router
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
 
 from ocufed.errors import UserError
 from ocufed_server.hosting.certificates import renewable_tls
@@ -23,17 +30,11 @@ KEEP_ALIVE_SECONDS = 30
 @contextmanager
 def superlink(study: StudyFolder, silence_seconds: float) -> Iterator[LinkGrid]:
     """Serve the Fleet API over TLS, and yield the Grid of the sites that join."""
-    for chatty in (
-        "flwr",
-        "uvicorn",
-    ):  # a dropped connection is routine, and the exchange's to tell
+    for chatty in ("flwr", "uvicorn"):  # a dropped connection is routine
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     state = StudyLinkState(silence_seconds)
     grid = LinkGrid(state)
-    app = create_app()
-    app.state.linkstate_factory.state_instance = state
-    app.state.enable_supernode_auth = True
-    gate = Gate(app, state, study.roster())
+    gate = Gate(_fleet_api(state), state, study.roster())
     tls = renewable_tls(study.server_file)
     server = uvicorn.Server(
         uvicorn.Config(
@@ -57,6 +58,22 @@ def superlink(study: StudyFolder, silence_seconds: float) -> Iterator[LinkGrid]:
         finally:
             gate.closing = server.should_exit = True
             thread.join()
+
+
+def _fleet_api(state: StudyLinkState) -> FastAPI:
+    """What `flower-superlink` serves to nodes, without the Control and Runtime APIs beside it."""
+    app = FastAPI(
+        openapi_url=None,
+        middleware=[
+            Middleware(BaseHTTPMiddleware, dispatch=http_error_translator),
+            Middleware(ProtobufTranslationMiddleware),
+            Middleware(NodeAuthMiddleware),
+        ],
+    )
+    app.include_router(fleet_router)
+    app.state.linkstate_factory = SimpleNamespace(state=lambda: state)
+    app.state.enable_supernode_auth = True
+    return app
 
 
 def _listen(study: StudyFolder) -> socket.socket:

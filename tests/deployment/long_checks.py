@@ -1,0 +1,141 @@
+"""Checks with the real model that take too long for every test run. They need Linux.
+
+pytest -s tests/deployment/long_checks.py
+"""
+
+import csv
+import math
+import os
+import random
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from tests.cohorts import SHORT_STUDY
+from tests.deployment.namespaces import COORDINATOR_ADDRESS, star_network
+from tests.deployment.processes import BIN, ROOT, free_port, wait_until
+from tests.deployment.real_deployment import RealDeployment, pooled_cindex
+
+HOUR = 3600
+COORDINATOR = "coordinator"
+SOAK_STUDY = SHORT_STUDY.replace("rounds: 3, steps: 12", "rounds: 50, steps: 3")
+
+
+def compare(deployed, simulated):
+    ours, theirs = (pooled_cindex(folder / "metrics.json") for folder in (deployed, simulated))
+    a, b = (safetensors.numpy.load_file(f / "model.safetensors") for f in (deployed, simulated))
+    gap = max(float(np.abs(a[name] - b[name]).max()) for name in a)
+    print(f"\nCcI deployed {ours:.4f}, simulated {theirs:.4f}; weights differ by at most {gap:g}")
+    assert ours == pytest.approx(theirs, abs=0.005)
+
+
+def test_sites_in_their_own_namespaces_match_the_simulation(sites, finished_study, tmp_path):
+    with (
+        star_network(sites) as (hub, wards),
+        RealDeployment(tmp_path, sites, SHORT_STUDY, COORDINATOR_ADDRESS) as real,
+    ):
+        coordinator = real.start_coordinator(hub.inside, HF_HUB_OFFLINE="1")
+        for name, ward in wards.items():
+            real.start_site(name, ward.inside)
+        wait_until(lambda: real.status().round >= 1, "the first round", HOUR)
+
+        address = f"{COORDINATOR_ADDRESS}:{real.study.network.port}"
+        assert [line.split()[4] for line in hub.run("ss -Hltun").splitlines()] == [address]
+        for ward in wards.values():
+            assert ward.run("ss -Hltun") == ""
+            assert {line.split()[5] for line in ward.run("ss -Hatun").splitlines()} == {address}
+
+        hub.run("ip link set dev vienna down")
+        time.sleep(10)
+        hub.run("ip link set dev vienna up")
+        assert coordinator.exit_code(HOUR) == 0, coordinator.output
+        real.assert_model_delivered()
+        compare(real.study.path, finished_study)
+
+
+def resident_mib(process):
+    pages = int(Path(f"/proc/{process.popen.pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") // 2**20
+
+
+def test_soak_of_50_rounds_with_20_kills(sites, tmp_path):
+    """The coordinator is spared after round 15, and one site throughout, so that a leak shows."""
+    rng, spared = random.Random(0), "vienna"
+    victims = [name for name in sites if name != spared]
+    kills = dict.fromkeys(rng.sample(range(1, 16), 6), COORDINATOR)
+    for number in rng.sample([n for n in range(1, 51) if n not in kills], 14):
+        kills[number] = rng.choice(victims)
+
+    with RealDeployment(tmp_path, sites, SOAK_STUDY) as real:
+        running = {name: real.start_site(name) for name in sites}
+        running[COORDINATOR] = real.start_coordinator()
+        memory = {COORDINATOR: {}, spared: {}}
+        for number in range(1, 51):
+            wait_until(lambda n=number: real.status().round >= n, f"round {number}", HOUR / 6)
+            for name, by_round in memory.items():
+                by_round[number] = resident_mib(running[name])
+            if name := kills.get(number):
+                time.sleep(rng.uniform(0, 2))
+                assert running[name].alive, running[name].output
+                running[name].kill()
+                restart = real.start_coordinator if name == COORDINATOR else real.start_site
+                running[name] = restart() if name == COORDINATOR else restart(name)
+        assert running[COORDINATOR].exit_code(HOUR) == 0, running[COORDINATOR].output
+        real.assert_model_delivered()
+
+        model, out = real.study.path / "model.safetensors", tmp_path / "forecasts.csv"
+        scans = sites[spared] / "scans"
+        assert (
+            real.start("client", "predict", "--model", model, scans, "--out", out).exit_code() == 0
+        )
+        risks = [float(row["risk"]) for row in csv.DictReader(out.read_text().splitlines())]
+        assert len(set(risks)) > 1
+        assert all(map(math.isfinite, risks))
+
+    print(f"\nCcI {pooled_cindex(real.study.path / 'metrics.json'):.4f}; MiB by round: {memory}")
+    for name, by_round in memory.items():
+        early, late = (median(by_round[n] for n in range(start, start + 10)) for start in (21, 41))
+        print(f"{name}: {early} MiB in rounds 21-30, {late} MiB in rounds 41-50")
+        assert late < 1.1 * early
+
+
+def test_stock_flower_matches_the_simulation(sites, finished_study, tmp_path):
+    """In a namespace of its own, since a stock SuperLink's Control API is open to all."""
+    with star_network([]) as (hub, _), RealDeployment(tmp_path, sites, SHORT_STUDY) as real:
+        study, authority = real.study, tmp_path / "vienna/kit/ca.pem"
+        address = f"127.0.0.1:{study.network.port}"
+        (tmp_path / "flwr").mkdir()
+        (tmp_path / "flwr/config.toml").write_text(
+            f'[superlink.study]\naddress = "{address}"\nroot-certificates = "{authority}"\n'
+        )
+
+        def flower(*command, home="flwr"):
+            path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
+            variables = {"FLWR_HOME": str(tmp_path / home), "PATH": path, "HF_HUB_OFFLINE": "1"}
+            return real.start(*command, inside=hub.inside, **variables)
+
+        flower(
+            *("flower-superlink", "--enable-supernode-auth", "--ssl-ca-certfile", authority),
+            *("--ssl-certfile", study.server_file, "--ssl-keyfile", study.server_file),
+            *("--host", "127.0.0.1", "--port", study.network.port),
+        ).says("Uvicorn running")
+        for name in sites:
+            key = study.path / "sites" / f"{name}.pub"
+            assert flower("flwr", "supernode", "register", key, "study").exit_code() == 0
+            flower(
+                *("flower-supernode", "--superlink", address, "--root-certificates", authority),
+                *("--auth-supernode-private-key", tmp_path / name / "kit/site.key"),
+                *("--node-config", f'site="{tmp_path / name}"'),
+                *("--host", "127.0.0.1", "--port", free_port()),
+                home=name,
+            )
+        config = ("--run-config", f'study="{study.path}"')
+        run = flower("flwr", "run", ROOT / "deploy/flower", "study", "--stream", *config)
+        assert run.exit_code(HOUR) == 0, run.output
+        assert real.status().finished, run.output
+        real.assert_model_delivered()
+        compare(study.path, finished_study)
