@@ -66,7 +66,8 @@ def test_each_volume_of_an_e2e_has_its_own_patient_eye_and_date(read_bytes, pref
 def test_an_e2e_agrees_with_eyepys_reader(read_bytes, tmp_path):
     (scan,) = read_bytes(e2e([*e2e_patient(1, b"007"), *e2e_series((1, 1, 1))]))
     with HeE2eReader(tmp_path / "scan") as reader:
-        b_scans = from_e2e_intensity(reader.series[0].get_bscans())
+        raw = [one.get_bscan() for one in reader.series[0].slices.values()]
+    b_scans = from_e2e_intensity(np.stack(raw))
     assert distance(scan.pixels, prepare_b_scans(b_scans[CENTRAL], *SPACING[1:]).tobytes()) < 1
 
 
