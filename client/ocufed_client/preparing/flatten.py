@@ -45,11 +45,12 @@ def _resample(images: list[Image.Image], rows: int, columns: int, share: float) 
     width, height = images[0].size
     margin = max(0.0, width * (1 - share) / 2)
     box = (margin, 0, width - margin, height)
-    return np.stack([one.resize((columns, rows), Image.Resampling.BILINEAR, box) for one in images])
+    resized = (one.resize((columns, rows), Image.Resampling.BILINEAR, box) for one in images)
+    return np.stack([np.asarray(one) for one in resized])
 
 
 def _follow(
-    b_scans: Floats, membrane_mm: NDArray[np.float64], row_mm: float
+    b_scans: Floats, membrane_mm: NDArray[np.floating], row_mm: float
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Sample each column around its membrane, and say which samples lie inside the image."""
     count, rows, columns = b_scans.shape

@@ -85,7 +85,7 @@ def _votes(b_scans: Floats) -> tuple[Floats, Floats]:
 
 
 def _best_candidates(
-    depths: Floats, weights: Floats, to_full_width: NDArray[np.float64]
+    depths: Floats, weights: Floats, to_full_width: NDArray[np.floating]
 ) -> NDArray[np.float64]:
     cubics = (depths @ _THROUGH_VOTES).reshape(len(depths), -1, 4)
     curves = cubics @ _POWERS[:, :4].T.astype(np.float32)
