@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -77,6 +78,17 @@ def survival(
     from ocufed_sim.experiments.survival import run_survival
 
     run_survival(folder, out)
+
+
+@cli.command()
+def reading(
+    counts: Annotated[list[int], typer.Argument(metavar="VOLUMES...", min=1, max=1_000_000)],
+) -> None:
+    """Time `client check` on sites of these sizes, and on large JPEG 2000 volumes."""
+    from ocufed_sim.experiments.reading import run
+
+    with TemporaryDirectory() as scratch:
+        run(counts, Path(scratch))
 
 
 def main() -> None:

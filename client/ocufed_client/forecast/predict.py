@@ -44,8 +44,13 @@ def predict_to_csv(
 
     with TemporaryDirectory() as scratch, ScanStore(Path(scratch, "scans.sqlite")) as store:
         store.update(paths, for_prediction=True)
-        scans = store.unfiled_scans()
-        _tell_skipped(store.skipped())
+        scans, skipped = [], store.skipped()
+        for scan in store.unfiled_scans():
+            if objection := settings.protocols.objection(scan.protocol):
+                skipped.append(Skipped(scan.path, objection))
+            else:
+                scans.append(scan)
+        _tell_skipped(skipped)
         if not scans:
             raise UserError(f"There is no usable OCT volume in {', '.join(map(str, paths))}.")
         images = Images(store, model.network.placed_on(device))

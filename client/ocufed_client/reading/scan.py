@@ -38,6 +38,7 @@ class UnfiledScan:
     eye: Side | None
     date: datetime.date | None
     scanner: str
+    protocol: str
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,4 @@
-"""How fast scans are prepared, and in how much memory. Needs Linux.
-
-python -m ocufed_sim.scan_benchmark [COUNT ...]
-"""
+"""How fast scans are prepared, and in how much memory. Needs Linux."""
 
 import datetime
 import os
@@ -9,7 +6,6 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import imagecodecs
@@ -89,8 +85,3 @@ def run(counts: list[int], folder: Path) -> None:
         stdout.print(f"{count:,} small volumes")
         for name in ("first", "second"):
             stdout.print(f"  {name} run: {measure(*CHECK, site)}")
-
-
-if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        run([int(count) for count in sys.argv[1:]] or [1000], Path(scratch))
