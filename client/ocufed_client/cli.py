@@ -84,6 +84,18 @@ def predict(
     predict_to_csv(model, paths, out, site, horizons)
 
 
+@cli.command()
+def screen(
+    paths: Annotated[list[Path], typer.Argument(help="Images, or folders of them in any layout.")],
+    model: Annotated[Path, typer.Option(help="A study's model.safetensors.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write, one row an image.")],
+) -> None:
+    """Name the disease class of OCT and fundus images, offline."""
+    from ocufed_client.screening.screen import screen_to_csv
+
+    screen_to_csv(model, paths, out)
+
+
 def parse_months(options: list[str]) -> list[float]:
     mistake = f"--months takes positive numbers, such as 3,18, and not '{' '.join(options)}'."
     try:

@@ -3,7 +3,6 @@
 import datetime
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -51,7 +50,7 @@ class Cohort:
 
 
 def load_cohort(site: Site) -> Cohort:
-    """Bring the site's store up to date, and read its sheets. There is at least one eye."""
+    """Bring the site's store up to date, and read its sheets. A folder of scans must hold some."""
     cohort = survey_site(site)
     require_scans(site, cohort)
     if cohort.sheet and (unlisted := sum(not eye.outcome for eye in cohort.eyes)):
@@ -63,7 +62,7 @@ def load_cohort(site: Site) -> Cohort:
 
 
 def require_scans(site: Site, cohort: Cohort) -> None:
-    if not cohort.eyes:
+    if not cohort.eyes and site.scan_folders():
         cohort.store.close()
         reasons = Counter(skipped.reason for skipped in cohort.skipped).most_common(3)
         why = "; ".join(f"{count:,} skipped: {reason}" for reason, count in reasons)
@@ -79,18 +78,11 @@ def survey_site(site: Site) -> Cohort:
     store = ScanStore(site.store_file)
     try:
         store.update(folders)
-        _drop_stale_page(site)
+        site.drop_page_older_than(site.store_file)
         return _assemble(site, store)
     except BaseException:
         store.close()
         raise
-
-
-def _drop_stale_page(site: Site) -> None:
-    """A page from before the store last changed may show a patient who has withdrawn."""
-    with suppress(FileNotFoundError):
-        if site.page.stat().st_mtime_ns <= site.store_file.stat().st_mtime_ns:
-            site.page.unlink()
 
 
 def _assemble(site: Site, store: ScanStore) -> Cohort:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -69,6 +70,7 @@ class SiteSettings(Record):
     device: Text | None = None
     proxy: Text | None = None
     scans: OneOrMore = ("scans",)
+    images: Text | None = None
     outcomes: Text | None = None
     cohort: Text | None = None
     worksheet: Text | None = None
@@ -99,13 +101,35 @@ class Site:
         return self.state / "scans.sqlite"
 
     @property
+    def pictures_file(self) -> Path:
+        return self.state / "images.sqlite"
+
+    @property
     def page(self) -> Path:
         """The thumbnails that `client check` writes."""
         return self.state / "check.html"
 
+    def drop_page_older_than(self, store: Path) -> None:
+        """A page from before a store last changed may show a patient who has withdrawn."""
+        with suppress(FileNotFoundError):
+            if self.page.stat().st_mtime_ns <= store.stat().st_mtime_ns:
+                self.page.unlink()
+
     def scan_folders(self) -> list[Path]:
         """All must be there, or a drive that is not mounted would empty the store."""
+        is_expected = "scans" in self.settings.model_fields_set or self._has("scans")
+        if not is_expected and self.images_folder() and not self.outcomes_file():
+            return []
         return [self._existing("scans", name) for name in self.settings.scans]
+
+    def images_folder(self) -> Path | None:
+        if self.settings.images is None and not self._has("images"):
+            return None
+        return named_folder(self._existing("images", self.settings.images or "images"))
+
+    def _has(self, name: str) -> bool:
+        """A link to a drive that is not mounted counts."""
+        return os.path.lexists(self.folder / name)
 
     def outcomes_file(self) -> Path | None:
         return self._sheet("outcomes", self.settings.outcomes)
@@ -128,7 +152,9 @@ class Site:
 def open_site(folder: Path, state: Path | None = None) -> Site:
     """Read the site's settings and make its state folder, which only the owner may enter."""
     if not folder.is_dir():
-        raise UserError(f"{folder} is not a folder. Name the site's folder, which holds scans/.")
+        raise UserError(
+            f"{folder} is not a folder. Name the site's folder, which holds scans/ or images/."
+        )
     folder = named_folder(folder)
     settings = read_site_settings(folder)
     state = folder / "state" if state is None else state.absolute()

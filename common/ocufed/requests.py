@@ -5,6 +5,13 @@ from typing import Any
 from ocufed.forecast.evaluation_requests import LocateScores, Resample, Tabulate
 from ocufed.forecast.training_requests import Adjust, Guard, SumMoments, TakeCensus, Train, Validate
 from ocufed.messages import Attachments, Release, Request, Sums
+from ocufed.screening.requests import (
+    CompareVersions,
+    CountImages,
+    SumClassMoments,
+    TallyImages,
+    TrainIncrement,
+)
 
 
 class DeliverModel(Request[Sums, Release]):
@@ -24,5 +31,10 @@ REQUESTS: tuple[type[Request[Any, Any]], ...] = (
     LocateScores,
     Tabulate,
     Resample,
+    CountImages,
+    SumClassMoments,
+    TrainIncrement,
+    CompareVersions,
+    TallyImages,
     DeliverModel,
 )

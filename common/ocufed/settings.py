@@ -11,12 +11,23 @@ from ocufed.forecast import recipe
 from ocufed.forecast.recipe import EncoderName, Recipe
 from ocufed.forecast.splits import Split
 from ocufed.records import Record
+from ocufed.screening import recipe as screening_recipe
+from ocufed.screening.recipe import ScreeningRecipe
 from ocufed.yaml_files import checked, read_yaml
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"encoder": "convnext_atto.d2_in1k", "forecast": recipe.QUICK.model_dump()},
-    "standard": {"encoder": "convnext_tiny.fb_in1k", "forecast": recipe.STANDARD.model_dump()},
-    "paper": {"encoder": "convnext_tiny.fb_in1k", "forecast": recipe.PAPER.model_dump()},
+
+def _preset(encoder: str, forecast: Recipe, screening: ScreeningRecipe) -> dict[str, Any]:
+    return {
+        "encoder": encoder,
+        "forecast": forecast.model_dump(),
+        "screening": screening.model_dump(),
+    }
+
+
+PRESETS = {
+    "quick": _preset("convnext_atto.d2_in1k", recipe.QUICK, screening_recipe.QUICK),
+    "standard": _preset("convnext_tiny.fb_in1k", recipe.STANDARD, screening_recipe.STANDARD),
+    "paper": _preset("convnext_tiny.fb_in1k", recipe.PAPER, screening_recipe.PAPER),
 }
 
 
@@ -27,6 +38,7 @@ class StudySettings(Record):
     encoder_weights: Path | None = None  # a local file, in place of the download
     start_from: Path | None = None  # a model file, in place of the pretrained encoder
     forecast: Recipe
+    screening: ScreeningRecipe = Field(default=screening_recipe.STANDARD, repr=False)
     split: Split = Split()
     federation: FederationSettings = FederationSettings()
 
@@ -39,8 +51,6 @@ def load_settings(
 ) -> StudySettings:
     """The preset's values, changed by the file's, changed by the arguments."""
     typed = read_yaml(config) if config else {}
-    if "screening" in typed:
-        raise UserError(f"{config}: this release has no screening. Remove that section.")
     preset = str(preset or typed.get("preset") or default_preset).lower()
     if preset not in PRESETS:
         raise UserError(f"There is no preset '{preset}'. Use one of {', '.join(PRESETS)}.")

@@ -77,6 +77,22 @@ def run(study: Study) -> None:
 
 
 @cli.command()
+def add_class(
+    study: Study,
+    classes: Annotated[list[str], typer.Argument(help="Such as oct/erm or fundus/dr.")],
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Take the increment, whatever it does to old classes.")
+    ] = False,
+) -> None:
+    """Teach the screening model more classes, as one increment."""
+    with _stoppable("Stopped. The model is as before."):
+        from ocufed_server.hosting.jobs import host_increment
+        from ocufed_server.hosting.study_folder import open_study
+
+        host_increment(open_study(study), classes, accept)
+
+
+@cli.command()
 def evaluate(
     study: Study,
     model: Annotated[

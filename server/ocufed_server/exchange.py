@@ -26,6 +26,7 @@ class Inquiry(Generic[S, R]):
     """One request on its way round the sites."""
 
     def __init__(self, request: Request[S, R], attachments: Attachments) -> None:
+        self.round = request.round
         self.label = f"{type(request).__name__} (round {request.round})"
         self.parcel = Parcel(request, attachments)
         self.tally = Tally(request, attachments)
@@ -110,17 +111,18 @@ class Exchange:
 
     def finish_study(self) -> None:
         """The last request delivers the model, so sites that missed it get a while to return."""
-        if (inquiry := self._latest) is not None:
-            patience, attempts = Patience(self._settings.resume_seconds), self._settings.attempts
-            while absent := self._enrolled() - inquiry.tally.sites:
-                if patience.is_over() or absent <= inquiry.given_up(attempts):
-                    note(f"{_listed(absent)} did not get the model. To deliver it, run again.")
-                    break
-                self._post("delivering the model", absent, aloud=True)
-                self._send(inquiry, needed=True)
-                if not self._collect(inquiry):
-                    patience.pause()
-        self._board.study_finished()
+        inquiry = self._latest
+        assert inquiry is not None, "a study asks something before it finishes"
+        patience = Patience(self._settings.resume_seconds)
+        while absent := self._enrolled() - inquiry.tally.sites:
+            if patience.is_over() or absent <= inquiry.given_up(self._settings.attempts):
+                note(f"{_listed(absent)} did not get the model. To deliver it, run again.")
+                break
+            self._post("delivering the model", absent, aloud=True)
+            self._send(inquiry, needed=True)
+            if not self._collect(inquiry):
+                patience.pause()
+        self._board.study_finished(inquiry.round)
 
     def _enrolled(self) -> set[str]:
         return set(self._members.names())

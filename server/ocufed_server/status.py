@@ -79,7 +79,8 @@ class Board:
         self._folder = folder
         self.status = _stored_status(folder) if folder else Status()
         self._stored: Status | None = None
-        self.waiting("starting", (), ())
+        fresh = {name: {"connected": False, "problem": None} for name in self.status.sites}
+        self._post(fresh, activity="starting", waiting_for=())
 
     def waiting(self, activity: str, sites: Collection[str], connected: Collection[str]) -> None:
         changes = {
@@ -98,8 +99,8 @@ class Board:
     def round_finished(self, round: int, sites: Collection[str]) -> None:
         self._post({name: {"last_round": round} for name in sites}, round=round, finished=False)
 
-    def study_finished(self) -> None:
-        self._post({}, finished=True)
+    def study_finished(self, rounds: int) -> None:
+        self._post({}, round=rounds, finished=True)
 
     def _post(self, site_changes: Mapping[str, Mapping[str, object]], **changes: object) -> None:
         sites = dict(self.status.sites)
@@ -108,5 +109,6 @@ class Board:
         self.status = self.status.model_copy(update={**changes, "sites": sites})
         if self._folder and self.status != self._stored:
             with suppress(OSError):  # a full disk stops the study at its checkpoint, not here
-                write_atomically(self._folder / STATUS_FILE, self.status.model_dump_json().encode())
+                content = self.status.model_dump_json(exclude={"running"})  # the lock says that
+                write_atomically(self._folder / STATUS_FILE, content.encode())
                 self._stored = self.status

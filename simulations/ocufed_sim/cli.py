@@ -33,6 +33,7 @@ def simulate(
 
     settings = load_settings(preset, config, seed, default_preset="quick")
     from ocufed_sim import simulation
+    from ocufed_sim.screening.demo import add_demo_images, with_demo_increments
     from ocufed_sim.synthetic.cohort import best_possible_cindex, demo_plans, ensure_site
 
     if sites:
@@ -40,9 +41,10 @@ def simulate(
         return
     plans = demo_plans(settings.seed)
     note(f"Making a synthetic cohort in {out / 'sites'}.")
-    simulation.simulate([ensure_site(out / "sites", plan) for plan in plans], settings, out)
+    folders = [add_demo_images(ensure_site(out / "sites", plan), settings.seed) for plan in plans]
+    simulation.simulate(folders, with_demo_increments(settings), out)
     best = ", ".join(f"{plan.name} {best_possible_cindex(plan):.2f}" for plan in plans)
-    note(f"These scans are synthetic. The best possible CcI, over all patients: {best}.")
+    note(f"These scans and images are synthetic. The best possible CcI: {best}.")
 
 
 def main() -> None:

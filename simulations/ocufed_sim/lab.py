@@ -11,6 +11,7 @@ from ocufed.errors import UserError
 from ocufed.settings import load_settings
 from ocufed.terminal import note, run_command
 from ocufed_sim.cli import Config, Out, Preset, Seed
+from ocufed_sim.screening.benchmark import screening
 
 cli = typer.Typer(
     help="Synthetic cohorts, experiments and benchmarks. A stopped experiment resumes.",
@@ -89,6 +90,9 @@ def reading(
 
     with TemporaryDirectory() as scratch:
         run(counts, Path(scratch))
+
+
+cli.command()(screening)
 
 
 def main() -> None:

@@ -1,12 +1,14 @@
 """A whole study on one machine."""
 
 import hashlib
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
 from ocufed.errors import UserError
+from ocufed.files import write_atomically
 from ocufed.messages import Federation
 from ocufed.settings import StudySettings
 from ocufed.terminal import note
@@ -14,6 +16,7 @@ from ocufed_client.responder import Responder
 from ocufed_client.site import named_folder, open_site
 from ocufed_server.forecast.progress import CHECKPOINT_FILE
 from ocufed_server.results.metrics import Metrics
+from ocufed_server.screening.versions import VERSIONS_FOLDER
 from ocufed_server.study import RESULT_FILES, run_study
 from ocufed_sim.grid import run_apps
 
@@ -42,21 +45,31 @@ def open_sites(folders: Sequence[Path], out: Path) -> dict[str, Responder]:
     responders = {}
     for site in sites:
         responders[site.name] = Responder(site)
-        eyes = responders[site.name].cohort.eyes
-        skipped = len(responders[site.name].cohort.skipped)
-        labelled = sum(eye.outcome is not None for eye in eyes)
-        use = "" if site.settings.outcomes_use == "train" else ", for scoring only"
-        note(
-            f"{site.name}: {sum(len(eye.scans) for eye in eyes):,} scans of {len(eyes):,} eyes, "
-            f"{labelled:,} with outcomes{use}."
-            + (f" {skipped:,} files skipped: `client check` says why." if skipped else "")
-        )
+        note(f"{site.name}: {_holdings(responders[site.name])}")
     return responders
 
 
+def _holdings(responder: Responder) -> str:
+    eyes, collection = responder.cohort.eyes, responder.collection
+    sentences = []
+    if eyes:
+        labelled = sum(eye.outcome is not None for eye in eyes)
+        use = "" if responder.site.settings.outcomes_use == "train" else ", for scoring only"
+        sentences.append(
+            f"{sum(len(eye.scans) for eye in eyes):,} scans of {len(eyes):,} eyes, "
+            f"{labelled:,} with outcomes{use}."
+        )
+    if collection.images:
+        sentences.append(f"{len(collection.images):,} images of {', '.join(collection.classes)}.")
+    if skipped := len(responder.cohort.skipped) + len(collection.skipped):
+        sentences.append(f"{skipped:,} files skipped: `client check` says why.")
+    return " ".join(sentences)
+
+
 def _fingerprint(sites: Mapping[str, Responder], settings: StudySettings) -> str:
-    """Of all that decides the result."""
-    digest = hashlib.sha256(settings.model_dump_json().encode())
+    """Of all that decides the result, and then a line for each increment."""
+    free = {"screening": {"increments", "accept", "tolerance", "class_tolerance"}}
+    digest = hashlib.sha256(settings.model_dump_json(exclude=free).encode())
     for file in filter(None, (settings.start_from, settings.encoder_weights)):
         digest.update(file.read_bytes() if file.is_file() else b"")
     for name, responder in sorted(sites.items()):
@@ -64,18 +77,24 @@ def _fingerprint(sites: Mapping[str, Responder], settings: StudySettings) -> str
         for eye in responder.cohort.eyes:
             scans = [(scan.date, scan.fingerprint) for scan in eye.scans]
             digest.update(repr((eye.patient_id, eye.side, eye.outcome, scans)).encode())
-    return digest.hexdigest()
+        images = [
+            (one.label, one.patient_id, one.fingerprint) for one in responder.collection.images
+        ]
+        digest.update(repr(images).encode())
+    increments = settings.screening.increments
+    return digest.hexdigest() + "".join(f"\n{json.dumps(added)}" for added in increments)
 
 
 def _set_aside_other_study(out: Path, fingerprint: str) -> None:
-    """The same inputs resume a run. Others start afresh, and the earlier results are kept."""
+    """The same inputs resume a run, and further increments extend it. Other inputs start afresh,
+    and the earlier results are kept."""
     record = out / INPUTS_FILE
-    if record.is_file() and record.read_text() == fingerprint:
-        return
-    if found := [name for name in (*RESULT_FILES, CHECKPOINT_FILE) if (out / name).exists()]:
+    is_same = record.is_file() and fingerprint.startswith(record.read_text())
+    files = (*RESULT_FILES, CHECKPOINT_FILE, VERSIONS_FOLDER)
+    if not is_same and (found := [name for name in files if (out / name).exists()]):
         aside = next(path for n in count(1) if not (path := out / f"earlier-{n}").exists())
         aside.mkdir()
         for name in found:
             (out / name).rename(aside / name)
         note(f"The data or settings have changed. The earlier study is now in {aside}.")
-    record.write_text(fingerprint)
+    write_atomically(record, fingerprint.encode())

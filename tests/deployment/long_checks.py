@@ -13,7 +13,7 @@ from statistics import median
 
 import numpy as np
 import pytest
-import safetensors.numpy
+from safetensors.numpy import load_file
 
 from tests.cohorts import SHORT_STUDY
 from tests.deployment.namespaces import COORDINATOR_ADDRESS, star_network
@@ -27,8 +27,9 @@ SOAK_STUDY = SHORT_STUDY.replace("rounds: 3, steps: 12", "rounds: 50, steps: 3")
 
 def compare(deployed, simulated):
     ours, theirs = (pooled_cindex(folder / "metrics.json") for folder in (deployed, simulated))
-    a, b = (safetensors.numpy.load_file(f / "model.safetensors") for f in (deployed, simulated))
-    gap = max(float(np.abs(a[name] - b[name]).max()) for name in a)
+    # The checkpoint holds the last round's weights, where the model may hold an earlier round's.
+    a, b = (load_file(folder / "checkpoint.safetensors") for folder in (deployed, simulated))
+    gap = max(float(np.abs(a[name] - b[name]).max(initial=0)) for name in a)
     print(f"\nCcI deployed {ours:.4f}, simulated {theirs:.4f}; weights differ by at most {gap:g}")
     assert ours == pytest.approx(theirs, abs=0.005)
 

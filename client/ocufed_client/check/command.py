@@ -1,4 +1,4 @@
-"""`client check`: prepare the site's scans, and say what is usable and what is not."""
+"""`client check`: prepare the site's scans and images, and say what is usable and what is not."""
 
 import io
 import json
@@ -9,19 +9,22 @@ from ocufed_client.check.page import write_page
 from ocufed_client.check.summary import Summary, summarise
 from ocufed_client.check.text import as_text
 from ocufed_client.cohort import require_scans, survey_site
+from ocufed_client.screening.collection import load_collection, require_images
 from ocufed_client.site import Site
 
 
 def check_site(site: Site, as_json: bool) -> None:
-    """Print the findings and write the page. A site with no usable scan then ends in an error."""
+    """Print the findings and write the page. A site with nothing usable then ends in an error."""
     cohort = survey_site(site)
     with closing(cohort.store):
-        summary = summarise(site, cohort)
-        write_page(site, summary, cohort.store)
+        collection = load_collection(site)
+        summary = summarise(site, cohort, collection)
+        write_page(site, summary, cohort.store, collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every letter
     print(_as_json(summary, site) if as_json else as_text(summary, site), flush=True)
     require_scans(site, cohort)
+    require_images(site, collection)
 
 
 def _as_json(summary: Summary, site: Site) -> str:
@@ -39,6 +42,7 @@ def _as_json(summary: Summary, site: Site) -> str:
             }
             for protocol in summary.protocols
         ],
+        "classes": {name: vars(size) for name, size in summary.classes.items()},
         "skipped": [
             {"path": str(path), "reason": reason}
             for reason, paths in summary.skipped.items()

@@ -21,7 +21,11 @@ def headline(summary: Summary) -> str:
         counted(summary.counts[f"{noun.replace(' ', '_')}s"], noun)
         for noun in ("patient", "eye", "scan", "labelled eye", "converter")
     )
-    return f"{patients}, {eyes}, {scans}; {labelled}, {converters}"
+    parts = [f"{patients}, {eyes}, {scans}; {labelled}, {converters}"]
+    if images := sum(size.images for size in summary.classes.values()):
+        screening = f"{counted(images, 'image')} for screening"
+        parts = [*parts, screening] if summary.counts["scans"] else [screening]
+    return "; ".join(parts)
 
 
 def counted(number: int, noun: str) -> str:

@@ -13,16 +13,18 @@ from PIL import Image
 
 from ocufed.files import write_atomically
 from ocufed.scans import SLICES
-from ocufed_client.check.findings import counted, headline, printable, sections
+from ocufed_client.check.findings import Item, counted, headline, printable, sections
 from ocufed_client.check.summary import Summary
 from ocufed_client.preparing.store import ScanStore
 from ocufed_client.reading.scan import Scan
+from ocufed_client.screening.collection import Collection, LabelledImage
 from ocufed_client.site import Site
 
 EXAMPLES = 100
 PROTOCOLS = 24
 SCANS_IN_USE = 48  # shared among the protocols
 SCANS_AT_LEAST = 3  # of each protocol and each warning
+IMAGES_A_CLASS = 6
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Gallery:
     scans: Sequence[Scan]
 
 
-def write_page(site: Site, summary: Summary, store: ScanStore) -> None:
+def write_page(site: Site, summary: Summary, store: ScanStore, collection: Collection) -> None:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters["printable"] = printable
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
@@ -43,6 +45,8 @@ def write_page(site: Site, summary: Summary, store: ScanStore) -> None:
         galleries=_galleries(summary),
         before=lambda scan: _data_address(store.thumbnail(scan.key)),
         after=lambda scan: _data_address(store.pixels(scan.key)[SLICES // 2]),
+        samples=_class_samples(collection),
+        square=lambda image: _data_address(_middle_square(collection, image)),
     )
     write_atomically(site.page, page.encode(errors="backslashreplace"), mode=0o600)
 
@@ -69,10 +73,22 @@ def _galleries(summary: Summary) -> list[Gallery]:
     return galleries
 
 
-def _spread(scans: Sequence[Scan], most: int) -> list[Scan]:
+def _class_samples(collection: Collection) -> dict[str, list[LabelledImage]]:
+    return {
+        name: _spread([each for each in collection.images if each.label == name], IMAGES_A_CLASS)
+        for name in collection.classes
+    }
+
+
+def _middle_square(collection: Collection, image: LabelledImage) -> NDArray[np.uint8]:
+    (frames,) = collection.store.frames([image.key])
+    return frames[len(frames) // 2].transpose(1, 2, 0).squeeze()
+
+
+def _spread(items: Sequence[Item], most: int) -> list[Item]:
     """Evenly spaced through the patients."""
-    count = min(most, len(scans))
-    return [scans[index * len(scans) // count] for index in range(count)]
+    count = min(most, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 def _data_address(pixels: NDArray[np.uint8]) -> str:

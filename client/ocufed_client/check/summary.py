@@ -9,6 +9,7 @@ from ocufed_client.cohort import Cohort, Eye
 from ocufed_client.reading.scan import Scan, Skipped
 from ocufed_client.reading.sheets.eye_rows import EyeId, UnmatchedRow
 from ocufed_client.reading.sheets.selection import ALWAYS
+from ocufed_client.screening.collection import ClassSize, Collection
 from ocufed_client.site import Site
 
 CENSORED = "taken after the eye's last_visit_date"
@@ -32,16 +33,17 @@ class Summary:
     counts: dict[str, int]  # of what is in use
     sources: str  # which sheets were read, and what for
     protocols: list[Protocol]  # the commonest first
+    classes: dict[str, ClassSize]  # of screening
     skipped: dict[str, list[Path]]  # by reason, the commonest first
     rows_without_scans: dict[Path, tuple[UnmatchedRow, ...]]  # by sheet
     eyes_without_rows: list[EyeId]
     doubts: list[Doubt]
 
 
-def summarise(site: Site, cohort: Cohort) -> Summary:
+def summarise(site: Site, cohort: Cohort, collection: Collection) -> Summary:
     trains_on_outcomes = site.settings.outcomes_use == "train"
     used: list[Scan] = []
-    skipped = list(cohort.skipped)
+    skipped = [*cohort.skipped, *collection.skipped]
     for eye in cohort.eyes:
         scans = eye.followed_scans if eye.outcome and trains_on_outcomes else eye.scans
         used += scans
@@ -49,11 +51,13 @@ def summarise(site: Site, cohort: Cohort) -> Summary:
         skipped += [Skipped(scan.path, reason) for scan in eye.scans[len(scans) :]]
     sheets = [sheet for sheet in (cohort.sheet, cohort.selection) if sheet and sheet.unmatched]
     unlisted = [eye for eye in cohort.eyes if cohort.sheet and not eye.outcome]
+    sources = _outcomes(cohort, trains_on_outcomes) + _selection(cohort)
     return Summary(
         site=site.name,
         counts=_counts(cohort.eyes, used),
-        sources=_outcomes(cohort, trains_on_outcomes) + _selection(cohort),
+        sources=sources if site.scan_folders() else "The site has no scans to forecast from.",
         protocols=_protocols(cohort.readable, {scan.key for scan in used}),
+        classes=collection.classes,
         skipped=_by_reason(skipped),
         rows_without_scans={sheet.path: sheet.unmatched for sheet in sheets},
         eyes_without_rows=[(eye.patient_id, eye.side) for eye in unlisted],

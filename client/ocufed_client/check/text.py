@@ -12,6 +12,9 @@ def as_text(summary: Summary, site: Site) -> str:
     lines = [f"{summary.site}: {headline(summary)}", summary.sources]
     if summary.protocols:
         lines += ["", *_protocol_table(summary)]
+    if summary.classes:
+        lines += ["", "Patients  Images  Class"]
+        lines += [f"{of.patients:8,}  {of.images:6,}  {n}" for n, of in summary.classes.items()]
     for title, findings in sections(summary, site.folder, EXAMPLES).items():
         lines += ["", title]
         for finding in findings:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,8 @@ from ocufed_client.reading.reasons import Unusable
 from ocufed_client.reading.vendor.formats import vendor_volumes
 from ocufed_client.reading.volume import Volume
 
+Result = TypeVar("Result")
+
 
 def prepare_file(path: Path, for_prediction: bool) -> list[Outcome]:
     """One outcome for each volume in the file; only a scanner's own format holds several."""
@@ -43,7 +45,7 @@ def prepare_file(path: Path, for_prediction: bool) -> list[Outcome]:
             return [Piece(series)]
         return _prepare(partial(read_volume, [header]), for_prediction)
 
-    return _or_refused(work)
+    return or_refused(work)
 
 
 def prepare_series(paths: Sequence[Path], for_prediction: bool) -> list[Outcome]:
@@ -69,7 +71,7 @@ def _prepare(read: Callable[[], Volume], for_prediction: bool) -> list[Outcome]:
         )
         return [prepared]
 
-    return _or_refused(work)
+    return or_refused(work)
 
 
 def _thumbnail(b_scan: NDArray[Any]) -> NDArray[np.uint8]:
@@ -78,11 +80,11 @@ def _thumbnail(b_scan: NDArray[Any]) -> NDArray[np.uint8]:
     return ((small - small.min()) * (255 / (np.ptp(small) or 1))).astype(np.uint8)
 
 
-def _or_refused(work: Callable[[], list[Outcome]]) -> list[Outcome]:
+def or_refused(work: Callable[[], list[Result]]) -> list[Result | Refused]:
     try:
         # pydicom's warnings quote tag values, which may identify a patient.
         with warnings.catch_warnings(action="ignore"):
-            return work()
+            return [*work()]
     except Unusable as error:
         return [Refused(str(error))]
     except MemoryError:

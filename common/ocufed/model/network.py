@@ -1,4 +1,6 @@
-"""The forecast network: a timm encoder, split into a frozen trunk and a branch that travels."""
+"""A timm encoder, split into a frozen trunk and a branch that travels."""
+
+from typing import Self
 
 import timm
 import torch
@@ -14,8 +16,8 @@ from ocufed.messages import Array
 MAX_WEIGHTS = 400_000_000
 
 
-class Network(nn.Module):
-    """Images in [0, 1], shaped (scans, 3, rows, columns), to risks.
+class Backbone(nn.Module):
+    """Images in [0, 1], shaped (scans, 3, rows, columns), to features.
 
     It stays in evaluation mode: no dropout, and batch statistics belong to the trunk, since
     they would carry a site's data outside the sum.
@@ -25,35 +27,24 @@ class Network(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.encoder = encoder
-        self.head = ParallelHyperplanes(architecture.features)
+        self.half_on_cpu = False
         groups = group_parameters(encoder, encoder.group_matcher(coarse=True))  # type: ignore[operator]
         for _, names in sorted(groups.items())[: architecture.frozen_groups]:
             for name in names:
                 encoder.get_parameter(name).requires_grad_(False)
         self.eval()
 
-    @classmethod
-    def blank(cls, architecture: Architecture) -> "Network":
-        """A network whose weights are yet to be loaded. Nothing is downloaded."""
-        size = architecture.rows, architecture.columns
-        with torch.device("meta"):  # sized without taking memory
-            outline = create_encoder(architecture.encoder, size)
-        if sum(weight.numel() for weight in outline.parameters()) > MAX_WEIGHTS:
-            raise UserError(f"{architecture.encoder} is over the limit of {MAX_WEIGHTS:,} weights.")
-        return cls(architecture, create_encoder(architecture.encoder, size))
-
-    def placed_on(self, device: torch.device) -> "Network":
+    def placed_on(self, device: torch.device) -> Self:
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def features(self, images: Tensor) -> Tensor:
         """f. A GPU computes it in half precision, where that has float32's range."""
-        half = images.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        half = self.half_on_cpu
+        if images.is_cuda:
+            half = torch.cuda.is_bf16_supported(including_emulation=False)
         images = (images - 0.45) / 0.225  # ImageNet's grey
         with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
             return self.encoder(images.contiguous(memory_format=torch.channels_last)).float()
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.features(images))
 
     def trunk(self) -> dict[str, Tensor]:
         """The tensors that training leaves alone, by name."""
@@ -67,6 +58,31 @@ class Network(nn.Module):
     def branch(self) -> dict[str, Tensor]:
         """The tensors that are trained, by name."""
         return {name: tensor for name, tensor in self.named_parameters() if tensor.requires_grad}
+
+
+class Network(Backbone):
+    """The forecast network: images to risks."""
+
+    def __init__(self, architecture: Architecture, encoder: nn.Module) -> None:
+        super().__init__(architecture, encoder)
+        self.head = ParallelHyperplanes(architecture.features).eval()
+
+    @classmethod
+    def blank(cls, architecture: Architecture) -> "Network":
+        return cls(architecture, blank_encoder(architecture))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images))
+
+
+def blank_encoder(architecture: Architecture) -> nn.Module:
+    """An encoder whose weights are yet to be loaded. Nothing is downloaded."""
+    size = architecture.rows, architecture.columns
+    with torch.device("meta"):  # sized without taking memory
+        outline = create_encoder(architecture.encoder, size)
+    if sum(weight.numel() for weight in outline.parameters()) > MAX_WEIGHTS:
+        raise UserError(f"{architecture.encoder} is over the limit of {MAX_WEIGHTS:,} weights.")
+    return create_encoder(architecture.encoder, size)
 
 
 def create_encoder(name: str, size: tuple[int, int], **options: object) -> nn.Module:

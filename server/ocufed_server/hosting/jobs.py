@@ -1,8 +1,9 @@
-"""`server run` and `server evaluate`: a job for the ServerApp, on the study's own SuperLink."""
+"""`server run`, `add-class` and `evaluate`: a job for the ServerApp, on our own SuperLink."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
 from pathlib import Path
 
 from flwr.app import Context
@@ -45,6 +46,7 @@ def host(
         superlink(study, settings.silence_seconds) as grid,
     ):
         note(f"Listening for sites on port {study.network.port}.")
+        import_module("ocufed_server.study")  # torch loads while the sites join
         run_server_app(grid, assignment)
 
 
@@ -63,7 +65,7 @@ def _training(study: StudyFolder) -> tuple[FederationSettings, Callable[[Exchang
     settings = load_settings(config=study.settings_file)
 
     def train(exchange: Exchange) -> None:
-        from ocufed_server.study import run_study  # torch loads while the sites join
+        from ocufed_server.study import run_study
 
         run_study(exchange, settings, study.path)
         exchange.finish_study()
@@ -73,6 +75,28 @@ def _training(study: StudyFolder) -> tuple[FederationSettings, Callable[[Exchang
 
 def host_training(study: StudyFolder) -> None:
     host(study, *_training(study))
+
+
+def host_increment(study: StudyFolder, names: Sequence[str], accept: bool) -> None:
+    from ocufed.screening.classes import class_name
+    from ocufed.settings import load_settings
+
+    try:
+        classes = tuple(dict.fromkeys(map(class_name, names)))
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    settings = load_settings(config=study.settings_file)
+    if accept:
+        screening = settings.screening.model_copy(update={"accept": classes})
+        settings = settings.model_copy(update={"screening": screening})
+
+    def increment(exchange: Exchange) -> None:
+        from ocufed_server.study import add_classes
+
+        add_classes(exchange, settings, study.path, classes)
+        exchange.finish_study()
+
+    host(study, settings.federation, increment)
 
 
 def host_evaluation(study: StudyFolder, model: Path, out: Path) -> None:

@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Self
 
+from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.forecast.card import Adjustment, Card
 from ocufed.records import Record
+from ocufed.screening.card import IncrementReport
 from ocufed_server.forecast.evaluation import Evaluation
 from ocufed_server.forecast.progress import Progress, RoundReport
+from ocufed_server.screening.evaluation import ScreeningEvaluation
 
 
 class Training(Record):
@@ -31,9 +34,20 @@ class Training(Record):
 
 
 class Metrics(Record):
+    """A task is None where the model lacks it."""
+
     format_version: int = 1
-    forecast: Evaluation
-    training: Training | None = None
+    forecast: Evaluation | None = None
+    training: Training | None = None  # of the forecast
+    screening: ScreeningEvaluation | None = None
+    kept_aside: IncrementReport | None = None  # the increment at which the study stopped
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except (FileNotFoundError, ValueError) as error:
+            raise UserError(f"{path} is missing or damaged. `server run` writes it.") from error
 
     def write(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json(indent=2).encode())

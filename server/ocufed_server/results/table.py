@@ -1,14 +1,21 @@
-"""The table of results: one column pooled and one for each site."""
+"""The results on the terminal. A forecast has one column pooled and one for each site."""
 
 from rich.table import Table
 
 from ocufed.forecast.figures import NAMES, Figures
 from ocufed.forecast.time import HORIZONS
 from ocufed.terminal import stdout
+from ocufed_server.forecast.evaluation import Evaluation
 from ocufed_server.results.metrics import Metrics
+from ocufed_server.results.screening import (
+    UNKNOWN,
+    TextTable,
+    by_class,
+    overview,
+    screening_reasons,
+)
 
 SITES_A_TABLE = 3
-UNKNOWN = "-"
 
 
 def cells(figures: Figures) -> dict[str, str]:
@@ -28,31 +35,50 @@ def cells(figures: Figures) -> dict[str, str]:
     return column
 
 
-def named_figures(metrics: Metrics) -> list[tuple[str, Figures]]:
-    return [("pooled", metrics.forecast.pooled), *metrics.forecast.sites.items()]
+def named_figures(forecast: Evaluation) -> list[tuple[str, Figures]]:
+    return [("pooled", forecast.pooled), *forecast.sites.items()]
 
 
-def reasons(metrics: Metrics) -> list[str]:
+def reasons(forecast: Evaluation) -> list[str]:
     """Why figures are missing."""
     shown = {*NAMES, "intervals.cindex"}
     return [
         f"{name}: {reason}"
-        for name, figures in named_figures(metrics)
+        for name, figures in named_figures(forecast)
         for reason in dict.fromkeys(why for key, why in figures.reasons.items() if key in shown)
     ]
 
 
 def print_results(metrics: Metrics) -> None:
-    pooled, *sites = [(name, cells(figures)) for name, figures in named_figures(metrics)]
+    if metrics.forecast:
+        _print_forecast(metrics.forecast)
+    if metrics.screening:
+        print_table(by_class(metrics.screening))
+        print_table(overview(metrics.screening))
+        for reason in screening_reasons(metrics.screening):
+            stdout.print(reason, soft_wrap=True)
+
+
+def print_table(text: TextTable) -> None:
+    table = Table(title=text.title, box=None, pad_edge=False)
+    for at, name in enumerate(text.header):
+        table.add_column(name, justify="right" if at else "left", overflow="fold")
+    for row in text.rows:
+        table.add_row(*row)
+    stdout.print("", table)
+
+
+def _print_forecast(forecast: Evaluation) -> None:
+    pooled, *sites = [(name, cells(figures)) for name, figures in named_figures(forecast)]
     for start in range(0, len(sites), SITES_A_TABLE):
         columns = [pooled, *sites[start : start + SITES_A_TABLE]]
-        table = Table("", title=f"Forecasts on {metrics.forecast.part} patients", box=None)
+        table = Table("", title=f"Forecasts on {forecast.part} patients", box=None)
         for name, _ in columns:
             table.add_column(name, justify="right", overflow="fold")
         for heading in pooled[1]:
             table.add_row(heading, *(column[heading] for _, column in columns))
         stdout.print(table)
-    for reason in reasons(metrics):
+    for reason in reasons(forecast):
         stdout.print(reason, soft_wrap=True)
 
 

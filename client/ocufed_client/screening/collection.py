@@ -1,0 +1,115 @@
+"""A site's labelled images: images/<modality>/<class>/<patient>/<file>."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ocufed.errors import UserError
+from ocufed.screening.classes import MAX_CLASSES, class_name
+from ocufed_client.reading.folders import stamped_files
+from ocufed_client.reading.scan import Skipped
+from ocufed_client.screening.store import PictureStore
+from ocufed_client.site import Site
+
+# Sums over fewer would say too much about single patients.
+FEWEST_PATIENTS = 10
+FEWEST_PATIENTS_OF_A_CLASS = 3
+
+MISPLACED = "not in <modality>/<class>/<patient>/, where the modality is oct or fundus"
+OTHER_MODALITY = "its header names another modality than its folder does"
+COPY = "a copy of another image of its class"
+CONFLICT = "the same image is also under another class; keep the right one"
+RARE_CLASS = f"its class has fewer than {FEWEST_PATIENTS_OF_A_CLASS} patients here"
+SMALL_SITE = f"the site has images of fewer than {FEWEST_PATIENTS} patients"
+
+
+@dataclass(frozen=True)
+class LabelledImage:
+    path: Path
+    key: int  # in the store
+    label: str
+    patient_id: str  # the folder's name, which means one patient under every class
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class ClassSize:
+    patients: int
+    images: int
+
+
+@dataclass(frozen=True)
+class Collection:
+    store: PictureStore
+    images: tuple[LabelledImage, ...] = ()  # those that the study may use
+    skipped: tuple[Skipped, ...] = ()
+
+    @cached_property
+    def classes(self) -> dict[str, ClassSize]:
+        images = Counter(image.label for image in self.images)
+        patients = _patients_by_class(self.images)
+        return {name: ClassSize(patients[name], images[name]) for name in sorted(images)}
+
+
+def load_collection(site: Site) -> Collection:
+    """Bring the site's store of pictures up to date. Without a folder of images it is empty."""
+    store = PictureStore(site.pictures_file)
+    if (folder := site.images_folder()) is None:
+        if site.pictures_file.exists():
+            site.pictures_file.unlink()
+            site.page.unlink(missing_ok=True)
+        return Collection(store)
+    stamps = {Path(path): stamp for path, stamp in stamped_files(folder)}
+    filed = {path: filing for path in stamps if (filing := _filing(path.relative_to(folder)))}
+    skipped = [Skipped(path, MISPLACED) for path in stamps if path not in filed]
+
+    entries = store.update({path: stamps[path] for path in filed})
+    site.drop_page_older_than(site.pictures_file)
+    copies: dict[str, list[LabelledImage]] = defaultdict(list)
+    for entry in entries:
+        label, patient = filed[entry.path]
+        if entry.reason or not label.startswith(entry.modality or ""):
+            skipped.append(Skipped(entry.path, entry.reason or OTHER_MODALITY))
+        else:
+            image = LabelledImage(entry.path, entry.key, label, patient, entry.fingerprint)
+            copies[entry.fingerprint].append(image)
+
+    images = []
+    for same in copies.values():
+        kept = 1 if len({image.label for image in same}) == 1 else 0
+        images += same[:kept]
+        skipped += [Skipped(image.path, COPY if kept else CONFLICT) for image in same[kept:]]
+
+    patients = _patients_by_class(images)
+    if len(patients) > MAX_CLASSES:
+        raise UserError(f"{folder} is over the limit of {MAX_CLASSES} classes. Check its layout.")
+    rare = {name for name, count in patients.items() if count < FEWEST_PATIENTS_OF_A_CLASS}
+    skipped += [Skipped(image.path, RARE_CLASS) for image in images if image.label in rare]
+    images = [image for image in images if image.label not in rare]
+    if len({image.patient_id for image in images}) < FEWEST_PATIENTS:
+        skipped += [Skipped(image.path, SMALL_SITE) for image in images]
+        images = []
+    return Collection(store, tuple(images), tuple(skipped))
+
+
+def require_images(site: Site, collection: Collection) -> None:
+    """A site without scans must have images to offer."""
+    if not (collection.images or site.scan_folders()):
+        reasons = Counter(skipped.reason for skipped in collection.skipped).most_common(3)
+        why = "; ".join(f"{count:,} skipped: {reason}" for reason, count in reasons)
+        raise UserError(f"No usable image in {site.images_folder()} ({why}).")
+
+
+def _filing(relative: Path) -> tuple[str, str] | None:
+    """The class and the patient that a file's folders name."""
+    try:
+        modality, name, patient, _, *_ = relative.parts
+        return class_name(f"{modality}/{name}"), patient
+    except ValueError:
+        return None
+
+
+def _patients_by_class(images: Sequence[LabelledImage]) -> Counter[str]:
+    return Counter(label for label, _ in {(image.label, image.patient_id) for image in images})

@@ -1,0 +1,87 @@
+"""From stored pictures to the encoder's input, and from there to one feature vector each."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ocufed.messages import Array, Attachments
+from ocufed.model.network import unflatten
+from ocufed.screening.encoder import Encoder
+from ocufed.screening.recipe import EncoderArchitecture
+from ocufed.terminal import track
+from ocufed_client.screening.store import PictureStore
+
+REMEMBERED_BRANCHES = 2  # an increment's, and the one before
+
+
+def as_input(frames: Sequence[Array], encoder: Encoder) -> Tensor:
+    """Frames of one or three channels, as one batch at the encoder's size."""
+    pixels = np.stack([np.broadcast_to(frame, (3, *frame.shape[1:])) for frame in frames])
+    size = encoder.architecture.rows, encoder.architecture.columns
+    images = torch.from_numpy(pixels).to(encoder.device) / 255
+    return functional.interpolate(images, size, mode="bilinear", antialias=True)
+
+
+@torch.no_grad()
+def read_features(encoder: Encoder, store: PictureStore, keys: list[int], mirrored: bool) -> Array:
+    """One row a picture: the mean over its frames and, if asked, their mirror images."""
+    size = 128 if encoder.device.type == "cuda" else 16
+    rows: list[Tensor] = []
+    for start in track(range(0, len(keys), size), "Reading images"):
+        pictures = store.frames(keys[start : start + size])
+        images = as_input([frame for picture in pictures for frame in picture], encoder)
+        features = encoder(images)
+        if mirrored:
+            features = (features + encoder(images.flip(3))) / 2
+        rows += [part.mean(dim=0) for part in features.cpu().split(list(map(len, pictures)))]
+    return torch.stack(rows).numpy()
+
+
+class Extractor:
+    """The encoder that a site keeps warm, and the features that it has already worked out."""
+
+    def __init__(self, store: PictureStore, device: torch.device) -> None:
+        self.store, self._device = store, device
+        self._remembered: dict[bytes, dict[tuple[int, bool], Array]] = {}
+
+    def encoder(
+        self, architecture: EncoderArchitecture, weights: Attachments, role: str = "branch"
+    ) -> Encoder:
+        encoder = _warm_encoder(architecture, self._device)
+        unflatten(weights["trunk"], encoder.trunk())
+        unflatten(weights[role], encoder.branch())
+        return encoder
+
+    def features(
+        self,
+        architecture: EncoderArchitecture,
+        weights: Attachments,
+        keys: Array,
+        role: str = "branch",
+        mirrored: bool = True,
+    ) -> Array:
+        name = hashlib.sha256(architecture.model_dump_json().encode())
+        name.update(weights["trunk"].data)
+        name.update(weights[role].data)
+        known = self._remembered.pop(name.digest(), {})
+        self._remembered = dict(list(self._remembered.items())[1 - REMEMBERED_BRANCHES :])
+        self._remembered[name.digest()] = known
+        if new := [key for key in keys.tolist() if (key, mirrored) not in known]:
+            encoder = self.encoder(architecture, weights, role)
+            rows = read_features(encoder, self.store, new, mirrored)
+            known.update({(key, mirrored): row for key, row in zip(new, rows, strict=True)})
+        found = [known[key, mirrored] for key in keys.tolist()]
+        return np.array(found, float).reshape(len(keys), architecture.features)
+
+
+@lru_cache(maxsize=1)
+def _warm_encoder(architecture: EncoderArchitecture, device: torch.device) -> Encoder:
+    """One a process, so that simulated sites share it. Every use loads its own weights."""
+    encoder = Encoder.blank(architecture).placed_on(device)
+    encoder.half_on_cpu = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return encoder

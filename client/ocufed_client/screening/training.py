@@ -1,0 +1,78 @@
+"""Local training: a site's share of a round's steps, on new images and replayed old ones."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ocufed.messages import Array, Attachments
+from ocufed.model.network import flatten
+from ocufed.screening.gaussians import ClassMoments
+from ocufed.screening.losses import LogitGaussians, l_cl
+from ocufed.screening.requests import BranchUpdate, TrainIncrement
+from ocufed_client.forecast.training import optimise
+from ocufed_client.screening.augmentation import PictureAugmenter
+from ocufed_client.screening.examples import Examples
+from ocufed_client.screening.features import Extractor, as_input
+
+FEWEST_STEPS = 3
+WARM_STEPS = 3  # the optimiser starts afresh in each round
+
+# Of a batch's logits, labels and images.
+Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def continual_loss(request: TrainIncrement, weights: Attachments, device: torch.device) -> Loss:
+    count = len(request.classes)
+    old = LogitGaussians(
+        torch.tensor(weights["means"].reshape(request.old, count), device=device),
+        torch.tensor(weights["precision"].reshape(count, count), device=device),
+        torch.tensor(request.shares[: request.old], device=device),
+    )
+    return lambda logits, labels, _: l_cl(logits, labels, old, request.losses)
+
+
+def train_round(
+    request: TrainIncrement,
+    weights: Attachments,
+    examples: Examples,
+    extractor: Extractor,
+    loss_of: Loss,
+    rng: np.random.Generator,
+) -> BranchUpdate:
+    chances = (np.array(request.shares) / np.maximum(request.images, 1))[examples.label]
+    if not chances.any():
+        return request.zeros(weights)
+    steps = max(round(request.steps * min(chances.sum(), 1)), FEWEST_STEPS)
+    draws = rng.choice(len(examples), (steps, request.batch), p=chances / chances.sum())
+
+    encoder, count = extractor.encoder(request.architecture, weights), len(request.classes)
+    head = torch.tensor(weights["head"].reshape(count, -1), device=encoder.device).requires_grad_()
+    augment = PictureAugmenter(int(rng.integers(2**32)), encoder.device)
+    seen: list[Tensor] = []
+
+    def next_loss() -> Tensor:
+        batch = examples[draws[len(seen)]]
+        pictures = extractor.store.frames(batch.key.tolist())
+        images = augment(as_input([each[rng.integers(len(each))] for each in pictures], encoder))
+        logits = functional.linear(encoder(images), head[:, :-1], head[:, -1])
+        seen.append(logits.detach())
+        return loss_of(logits, torch.tensor(batch.label, device=encoder.device), images)
+
+    loss = optimise([*encoder.branch().values(), head], next_loss, _rates(request, steps).tolist())
+    z = torch.cat(seen).cpu().numpy() / request.losses.temperature
+    return BranchUpdate(
+        **ClassMoments.of(z, examples.label[draws.ravel()], count).arrays(),
+        branch=flatten(encoder.branch()) - weights["branch"],
+        head=flatten({"head": head}) - weights["head"],
+        loss=np.array(loss * steps),
+        steps=np.array(steps),
+        sites=np.array(1),
+    )
+
+
+def _rates(request: TrainIncrement, steps: int) -> Array:
+    warming = np.minimum(np.arange(1, steps + 1) / WARM_STEPS, 1)
+    return np.linspace(*request.learning_rates, steps, endpoint=False) * warming

@@ -1,0 +1,1 @@
+"""Disease classes that grow one increment at a time: what both sides share."""

@@ -1,0 +1,69 @@
+"""Classes as Gaussians with one shared covariance, fitted to sums over the sites."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.spatial.distance import cdist
+
+from ocufed.messages import Array, Sums
+
+
+@dataclass(frozen=True)
+class ClassMoments(Sums):
+    """Of vectors x, which are features or logits."""
+
+    counts: Array  # by class
+    totals: Array  # Σ x, by class
+    products: Array  # Σ x xᵀ, over all classes
+
+    @classmethod
+    def of(cls, vectors: Array, labels: Array, classes: int) -> Self:
+        vectors, members = vectors.astype(float), labels == np.arange(classes)[:, None]
+        return cls(members.sum(axis=1), members @ vectors, vectors.T @ vectors)
+
+    @classmethod
+    def zeros(cls, classes: int, size: int) -> Self:
+        return cls.of(np.empty((0, size)), np.empty(0), classes)
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    means: Array  # (classes, size)
+    covariance: Array
+
+    @classmethod
+    def fit(cls, moments: ClassMoments) -> Self:
+        """A class without examples gets a mean of zero."""
+        means = moments.totals / np.maximum(moments.counts, 1)[:, None]
+        scatter = moments.products - moments.totals.T @ means
+        return cls(means, scatter / max(moments.counts.sum(), 1))
+
+    def shrunk(self, share: float) -> "Gaussians":
+        """With that share of the covariance replaced by a sphere, so that it has an inverse."""
+        size = len(self.covariance)
+        sphere = np.eye(size) * max(np.trace(self.covariance) / size, 1e-6)
+        return Gaussians(self.means, (1 - share) * self.covariance + share * sphere)
+
+    def through(self, head: Array) -> "Gaussians":
+        """The Gaussians of `logits(head, x)`."""
+        weights = head[:, :-1]
+        return Gaussians(logits(head, self.means), weights @ self.covariance @ weights.T)
+
+    def head(self) -> Array:
+        """The closed form: the logits of Bayes' rule, with all classes equally likely."""
+        centre = self.means.mean(axis=0)
+        weights = np.linalg.solve(self.covariance, (self.means - centre).T).T
+        return np.column_stack([weights, -(weights * (self.means + centre)).sum(axis=1) / 2])
+
+    def distances(self, vectors: Array) -> Array:
+        """The squared Mahalanobis distance from each vector to each class."""
+        root = np.linalg.cholesky(self.covariance.astype(float))
+        white = (solve_triangular(root, each.T, lower=True).T for each in (vectors, self.means))
+        return cdist(*white, "sqeuclidean")
+
+
+def logits(head: Array, features: Array) -> Array:
+    """A head has one row a class: its weights, then its bias."""
+    return features @ head[:, :-1].T + head[:, -1]

@@ -1,0 +1,134 @@
+"""What the coordinator asks for screening. All but the count take `trunk` and `branch`."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat
+
+from ocufed.forecast.figures import Share
+from ocufed.forecast.recipe import MAX_STEPS
+from ocufed.forecast.splits import Split
+from ocufed.messages import Array, Attachments, R, Release, Request, S, Sums
+from ocufed.screening.classes import MAX_CLASSES, Classes
+from ocufed.screening.figures import ScreeningFigures, Tallies
+from ocufed.screening.gaussians import ClassMoments
+from ocufed.screening.recipe import ContinualWeights, EncoderArchitecture
+
+TEMPERATURES = np.geomspace(0.25, 1024, 73)
+DISTANCE_EDGES = np.geomspace(1e-2, 1e8, 512)
+
+
+class ScreeningRequest(Request[S, R]):
+    classes: Classes  # the old ones first
+    split: Split
+
+
+@dataclass(frozen=True)
+class ImageCounts(Sums):
+    images: Array  # of training patients, by class
+
+
+class Offer(Release):
+    """The classes of which a site has enough patients."""
+
+    classes: Classes
+
+
+class CountImages(ScreeningRequest[ImageCounts, Offer]):
+    def zeros(self, attachments: Attachments) -> ImageCounts:
+        return ImageCounts(np.zeros(len(self.classes), np.int64))
+
+    def parse_release(self, text: str) -> Offer:
+        return Offer.model_validate_json(text)
+
+
+class EncoderRequest(ScreeningRequest[S, R]):
+    architecture: EncoderArchitecture
+
+
+class SumClassMoments(EncoderRequest[ClassMoments, Release]):
+    """Of the training images' features."""
+
+    def zeros(self, attachments: Attachments) -> ClassMoments:
+        return ClassMoments.zeros(len(self.classes), self.architecture.features)
+
+
+@dataclass(frozen=True)
+class BranchUpdate(ClassMoments):
+    """With the moments of z over the round's batches, for the next round's L_md."""
+
+    branch: Array  # the change
+    head: Array  # the change
+    loss: Array  # times `steps`
+    steps: Array
+    sites: Array  # that trained
+
+
+class TrainIncrement(EncoderRequest[BranchUpdate, Release]):
+    """Also takes `head`, and the old classes' Gaussians of z: `means` and `precision`.
+
+    The sites share `steps` by how much of the draw falls on their images.
+    """
+
+    old: int = Field(ge=0, le=MAX_CLASSES)  # how many of the classes are
+    shares: tuple[Share, ...] = Field(max_length=MAX_CLASSES)  # of the draw, by class
+    images: tuple[NonNegativeInt, ...] = Field(max_length=MAX_CLASSES)  # of all sites, by class
+    steps: int = Field(ge=1, le=MAX_STEPS)
+    batch: int = Field(ge=2, le=256)
+    learning_rates: tuple[Share, Share]  # at the round's start and end
+    losses: ContinualWeights
+    seed: NonNegativeInt
+
+    def zeros(self, attachments: Attachments) -> BranchUpdate:
+        return BranchUpdate(
+            **ClassMoments.zeros(len(self.classes), len(self.classes)).arrays(),
+            branch=np.zeros_like(attachments["branch"]),
+            head=np.zeros_like(attachments["head"]),
+            loss=np.array(0.0),
+            steps=np.array(0),
+            sites=np.array(0),
+        )
+
+
+@dataclass(frozen=True)
+class Comparison(Sums):
+    """Of an increment's model with the one before it, on the validation images."""
+
+    images: Array  # by class
+    hits: Array  # by class
+    earlier_hits: Array  # by old class
+    changes: Array  # Σ d dᵀ over patients, where d is the patient's lost hits by old class
+    surprise: Array  # Σ −log p(y), by class and by TEMPERATURES
+    distances: Array  # to the nearest class, counted on DISTANCE_EDGES
+
+
+class CompareVersions(EncoderRequest[Comparison, Release]):
+    """Also takes `head`, the features' `means` and `covariance`, and for old classes the
+    previous model's `earlier_branch` and `earlier_head`."""
+
+    old: int = Field(ge=0, le=MAX_CLASSES)
+
+    def zeros(self, attachments: Attachments) -> Comparison:
+        count = len(self.classes)
+        return Comparison(
+            images=np.zeros(count, np.int64),
+            hits=np.zeros(count, np.int64),
+            earlier_hits=np.zeros(self.old, np.int64),
+            changes=np.zeros((self.old, self.old)),
+            surprise=np.zeros((count, len(TEMPERATURES))),
+            distances=np.zeros(len(DISTANCE_EDGES) + 1, np.int64),
+        )
+
+
+class TallyImages(EncoderRequest[Tallies, ScreeningFigures]):
+    """The counts on test patients, and the site's own figures. Also takes `head`."""
+
+    classes: Annotated[Classes, Field(min_length=2)]
+    temperature: PositiveFloat
+
+    def zeros(self, attachments: Attachments) -> Tallies:
+        return Tallies.of(np.empty((0, len(self.classes))), np.empty(0, int), 0)
+
+    def parse_release(self, text: str) -> ScreeningFigures:
+        return ScreeningFigures.model_validate_json(text)

@@ -1,0 +1,1 @@
+"""The coordinator's side of screening: increments, their guard, versions and evaluation."""

@@ -1,0 +1,185 @@
+"""One increment: grow the head in closed form, train with L_cl, refit the head, and validate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ocufed.errors import UserError
+from ocufed.forecast.recipe import MAX_STEPS
+from ocufed.messages import Array, Attachments, Federation
+from ocufed.model.network import flatten, unflatten
+from ocufed.screening.card import IncrementReport, ScreeningCard
+from ocufed.screening.encoder import Encoder
+from ocufed.screening.gaussians import ClassMoments, Gaussians
+from ocufed.screening.recipe import EncoderArchitecture
+from ocufed.screening.requests import CompareVersions, Comparison, SumClassMoments, TrainIncrement
+from ocufed.screening.screener import Screener
+from ocufed.settings import StudySettings
+from ocufed.terminal import track
+from ocufed_server.forecast.start import pretrained_network
+from ocufed_server.screening import verdict
+from ocufed_server.screening.offers import count_images
+
+FEATURE_SHRINKAGE = 0.2
+LOGIT_SHRINKAGE = 0.1
+MARGIN = 3  # of z, between a typical class and its nearest neighbour, when training starts
+NEW_EMPHASIS = 3  # how much more often a new class is drawn than an old one of its size
+
+
+class Increment:
+    def __init__(
+        self,
+        federation: Federation,
+        settings: StudySettings,
+        previous: Screener | None,
+        added: Sequence[str],
+    ) -> None:
+        self.federation, self.settings, self.previous = federation, settings, previous
+        self.recipe, self.added = settings.screening, tuple(added)
+        self.history = previous.card.increments if previous else ()
+        self.old = len(previous.card.classes) if previous else 0
+        self.classes = (*(previous.card.classes if previous else ()), *added)
+        self.round = self.history[-1].last_round if previous else 0
+        self.split = previous.card.split if previous else settings.split
+        if previous:
+            self.architecture, encoder = previous.card.architecture, previous.encoder
+        else:
+            self.architecture, encoder = _pretrained(settings)
+        self.weights = {"trunk": flatten(encoder.trunk()), "branch": flatten(encoder.branch())}
+        self.sites: set[str] = set()
+
+    def run(self) -> Screener:
+        images = count_images(self.federation, self.classes, self.split, self.round)
+        features = self._fit_features()
+        head = self.first_head(features).astype(np.float32)
+        if self.recipe.rounds:
+            head = self._train(head, features, images)
+            features = self._fit_features()
+        head = self.final_head(features, head).astype(np.float32)
+        encoder = Encoder.blank(self.architecture)
+        unflatten(self.weights["trunk"], encoder.trunk())
+        unflatten(self.weights["branch"], encoder.branch())
+        return Screener(encoder, head, features, self._card(self._compare(head, features)))
+
+    def first_head(self, features: Gaussians) -> Array:
+        """The closed form, softened: as it stands, it leaves training images almost no loss."""
+        apart = features.distances(features.means) + np.diag(np.full(len(self.classes), np.inf))
+        margin = max(np.median(apart.min(axis=1)) / 2, 1e-6)
+        return features.head() * min(MARGIN * self.recipe.losses.temperature / margin, 1)
+
+    def final_head(self, features: Gaussians, trained: Array) -> Array:
+        """The closed form again. Unlike the trained head, it favours no site and no new class."""
+        return features.head()
+
+    def shares(self, images: Array) -> Array:
+        """Of the draw, by class. The root lets rare classes count without being learnt by heart."""
+        weights = np.sqrt(images) * np.where(np.arange(len(images)) < self.old, 1, NEW_EMPHASIS)
+        return weights / weights.sum()
+
+    @property
+    def _subject(self) -> dict[str, Any]:
+        return {
+            "round": self.round,
+            "classes": self.classes,
+            "split": self.split,
+            "architecture": self.architecture,
+        }
+
+    def _fit_features(self) -> Gaussians:
+        total = self.federation.ask(SumClassMoments(**self._subject), self.weights)
+        if not total.sums.counts.all():
+            raise _dropped_out(f"The site that holds {self.classes[total.sums.counts.argmin()]}")
+        self.sites |= set(total.sites)
+        return Gaussians.fit(total.sums).shrunk(FEATURE_SHRINKAGE)
+
+    def _train(self, head: Array, features: Gaussians, images: Array) -> Array:
+        recipe = self.recipe
+        z = features.through(head / recipe.losses.temperature)
+        rates = recipe.learning_rate * (1 + np.cos(np.linspace(0, np.pi, recipe.rounds + 1))) / 2
+        for done in track(range(recipe.rounds), f"Adding {', '.join(self.added)}"):
+            self.round += 1
+            request = TrainIncrement(
+                old=self.old,
+                shares=self.shares(images).tolist(),
+                images=images.tolist(),
+                steps=min(max(round(recipe.steps * len(self.classes)), 1), MAX_STEPS),
+                batch=recipe.batch,
+                learning_rates=rates[done : done + 2].tolist(),
+                losses=recipe.losses,
+                seed=self.settings.seed,
+                **self._subject,
+            )
+            precision = np.linalg.inv(z.shrunk(LOGIT_SHRINKAGE).covariance)
+            attached = _flat(head=head, means=z.means[: self.old], precision=precision)
+            total = self.federation.ask(request, {**self.weights, **attached})
+            update = total.sums
+            self.sites |= set(total.sites)
+            # The sites share the steps and pull different ways, so a mean would waste them.
+            stride = np.float32(max(update.sites, 1) ** -0.5)
+            self.weights["branch"] = self.weights["branch"] + stride * update.branch
+            head = head + stride * update.head.reshape(head.shape)
+            z = _refreshed(z, update)
+        return head
+
+    def _compare(self, head: Array, features: Gaussians) -> Comparison:
+        attached = {**self.weights, **_flat(head=head, **vars(features))}
+        if self.previous:
+            earlier = self.previous.attachments()
+            attached |= {"earlier_branch": earlier["branch"], "earlier_head": earlier["head"]}
+        total = self.federation.ask(CompareVersions(old=self.old, **self._subject), attached)
+        if absent := self.sites - set(total.sites):  # damage to their classes would go unseen
+            raise _dropped_out(", ".join(sorted(absent)))
+        if not total.sums.images.any():
+            raise UserError(
+                f"No validation patient has images of {', '.join(self.classes)}. Add more "
+                "patients, or raise 'split.validation' in study.yaml."
+            )
+        return total.sums
+
+    def _card(self, compared: Comparison) -> ScreeningCard:
+        report = IncrementReport(
+            version=len(self.history) + 1,
+            added=self.added,
+            sites=tuple(sorted(self.sites)),
+            last_round=self.round,
+            recall=verdict.recalls(compared, self.classes),
+            damage=verdict.damage(compared, self.classes, self.recipe),
+        )
+        return ScreeningCard(
+            architecture=self.architecture,
+            split=self.split,
+            increments=(*self.history, report),
+            temperature=verdict.temperature(compared),
+            familiar_distance=verdict.familiar_distance(compared),
+        )
+
+
+def _pretrained(settings: StudySettings) -> tuple[EncoderArchitecture, Encoder]:
+    recipe = settings.screening
+    shape = {"rows": recipe.size, "columns": recipe.size, "frozen_groups": recipe.frozen_groups}
+    resized = settings.model_copy(update={"forecast": settings.forecast.model_copy(update=shape)})
+    network = pretrained_network(resized)
+    architecture = EncoderArchitecture(
+        **network.architecture.model_dump(), frozen_depthwise=recipe.frozen_depthwise
+    )
+    return architecture, Encoder(architecture, network.encoder)
+
+
+def _refreshed(z: Gaussians, seen: ClassMoments) -> Gaussians:
+    """From the last round's batches. A class that they missed keeps its mean."""
+    if seen.counts.sum() < 2 * len(seen.counts):
+        return z
+    fitted = Gaussians.fit(seen)
+    return Gaussians(np.where(seen.counts[:, None], fitted.means, z.means), fitted.covariance)
+
+
+def _flat(**arrays: Array) -> Attachments:
+    return {role: array.astype(np.float32).ravel() for role, array in arrays.items()}
+
+
+def _dropped_out(who: str) -> UserError:
+    return UserError(
+        f"{who} dropped out, so the increment is abandoned and the model is as before. "
+        "Run the command again when it is back."
+    )

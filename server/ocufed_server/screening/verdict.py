@@ -1,0 +1,70 @@
+"""What the validation patients say about an increment: its damage, and its calibration."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ocufed.messages import Array
+from ocufed.screening.card import Recall
+from ocufed.screening.recipe import ScreeningRecipe
+from ocufed.screening.requests import DISTANCE_EDGES, TEMPERATURES, Comparison
+
+BEYOND_CHANCE = 1.96  # standard deviations
+FAMILIAR_SHARE = 0.98
+FAMILIAR_MARGIN = 1.25
+
+
+def recalls(compared: Comparison, classes: Sequence[str]) -> dict[str, Recall]:
+    def share(hits: Array, at: int) -> float | None:
+        return hits[at] / compared.images[at] if at < len(hits) and compared.images[at] else None
+
+    return {
+        name: Recall(
+            images=int(compared.images[at]),
+            before=share(compared.earlier_hits, at),
+            after=share(compared.hits, at),
+        )
+        for at, name in enumerate(classes)
+    }
+
+
+def damage(compared: Comparison, classes: Sequence[str], recipe: ScreeningRecipe) -> str | None:
+    """The first fall in recall that is both past its tolerance and beyond chance, in words.
+
+    Without real damage, a patient's lost hits would as likely have been gained. That gives the
+    variance Σ (wᵀd)² over patients, for a figure that weighs the classes' hits by w.
+    """
+    old = len(compared.earlier_hits)
+    seen = np.flatnonzero(compared.images[:old])
+    by_class = np.eye(old)[seen] / compared.images[seen, None]
+    figures = [
+        ("the old classes' mean recall", by_class.sum(axis=0) / max(len(seen), 1), "tolerance")
+    ]
+    figures += [
+        (f"the recall of {classes[at]}", weights, "class_tolerance")
+        for at, weights in zip(seen, by_class, strict=True)
+    ]
+    for name, weights, setting in figures:
+        before, after = weights @ compared.earlier_hits, weights @ compared.hits[:old]
+        chance = BEYOND_CHANCE * np.sqrt(max(weights @ compared.changes @ weights, 0))
+        if before - after > max(tolerance := getattr(recipe, setting), chance):
+            return (
+                f"{name} fell from {before:.2f} to {after:.2f}, past the {setting} of {tolerance:g}"
+            )
+    return None
+
+
+def temperature(compared: Comparison) -> float:
+    """The best by log loss, with all classes weighing the same.
+
+    A small penalty on sharpness keeps a faultless validation from claiming certainty.
+    """
+    seen = compared.images > 0
+    surprise = (compared.surprise[seen] / compared.images[seen, None]).mean(axis=0)
+    return float(TEMPERATURES[(surprise + 1 / (compared.images.sum() * TEMPERATURES)).argmin()])
+
+
+def familiar_distance(compared: Comparison) -> float:
+    share = compared.distances.cumsum() / compared.distances.sum()
+    rung = min(int(np.searchsorted(share, FAMILIAR_SHARE)), len(DISTANCE_EDGES) - 1)
+    return float(FAMILIAR_MARGIN * DISTANCE_EDGES[rung])

@@ -1,0 +1,1 @@
+"""Synthetic images for screening, and the benchmark on real ones."""

@@ -1,0 +1,34 @@
+"""The demo's screening: two OCT classes, then one increment that adds fundus photographs too."""
+
+import shutil
+from pathlib import Path
+
+from ocufed.settings import StudySettings
+from ocufed_sim.screening.images import SIZE, write_images
+
+INCREMENTS = (("oct/normal", "oct/drusen"), ("oct/dme", "fundus/normal", "fundus/dr"))
+PATIENTS = {
+    "vienna": {"oct/normal": 30, "oct/drusen": 30},
+    "moorfields": {"oct/normal": 20, "fundus/normal": 25, "fundus/dr": 25},
+    "southampton": {"oct/dme": 40},  # only a new class
+}
+
+
+def add_demo_images(site: Path, seed: int) -> Path:
+    """To a synthetic site's folder, unless an earlier run finished them. Returns `site`."""
+    record, plan = site / "synthetic-images.txt", repr((PATIENTS[site.name], seed))
+    if not (record.is_file() and record.read_text() == plan):
+        if record.is_file():
+            shutil.rmtree(site / "images", ignore_errors=True)
+        record.write_text("unfinished")
+        write_images(site, PATIENTS[site.name], seed)
+        record.write_text(plan)
+    return site
+
+
+def with_demo_increments(settings: StudySettings) -> StudySettings:
+    """Increments that the user has named stay, with all their settings."""
+    if settings.screening.increments:
+        return settings
+    changes = {"increments": INCREMENTS, "size": SIZE, "rounds": 2, "steps": 5}
+    return settings.model_copy(update={"screening": settings.screening.model_copy(update=changes)})

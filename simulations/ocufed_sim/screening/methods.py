@@ -1,0 +1,108 @@
+"""The benchmark's methods, each as a study of its own with the same number of steps."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import numpy as np
+
+from ocufed.screening.recipe import MAX_STEPS_A_CLASS, ScreeningRecipe
+from ocufed.settings import StudySettings, merged
+from ocufed_client.forecast.devices import choose_device
+from ocufed_client.forecast.visits import lot
+from ocufed_client.screening.collection import Collection
+from ocufed_client.screening.participant import ScreeningParticipant
+from ocufed_client.screening.store import PictureStore
+from ocufed_server.screening.increment import Increment
+from ocufed_sim.screening.baselines import FineTuning, ICaRLSite, Limited, icarl_increments
+
+FEW_IMAGES = 10
+
+Collections = dict[str, Collection]
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: StudySettings
+    sites: Sequence[ScreeningParticipant]
+    increment: type[Increment] = Increment
+
+
+class PooledPictures(PictureStore):
+    """Several stores read as one. A key's remainder says which store holds it."""
+
+    def __init__(self, stores: Sequence[PictureStore]) -> None:
+        self._stores = stores
+
+    def frames(self, keys: Sequence[int]) -> list[np.ndarray]:
+        places = (divmod(key, len(self._stores)) for key in keys)
+        return [self._stores[store].frames([key])[0] for key, store in places]
+
+
+def _setup(settings: StudySettings, data: Collections, **changes: object) -> Setup:
+    changed = StudySettings.model_validate(merged(settings.model_dump(), {"screening": changes}))
+    return Setup(changed, [Limited(name, each, choose_device(None)) for name, each in data.items()])
+
+
+def _class_rounds(recipe: ScreeningRecipe, increments: Sequence[Sequence[str]]) -> int:
+    """A study's steps, in units of `recipe.steps`."""
+    return recipe.rounds * sum(accumulate(map(len, increments)))
+
+
+def _joint(settings: StudySettings, data: Collections) -> Setup:
+    """All classes at once, in one place."""
+    recipe = settings.screening
+    images = tuple(
+        replace(image, key=image.key * len(data) + at)
+        for at, each in enumerate(data.values())
+        for image in each.images
+    )
+    pooled = Collection(PooledPictures([each.store for each in data.values()]), images)
+    classes = [name for increment in recipe.increments for name in increment]
+    steps = recipe.steps * _class_rounds(recipe, recipe.increments) / len(classes)
+    rounds = max(math.ceil(steps / MAX_STEPS_A_CLASS), recipe.rounds, 1)
+    changes = {"increments": [classes], "rounds": rounds, "steps": steps / rounds}
+    return _setup(settings, {"pooled": pooled}, **changes)
+
+
+def _fundus_first(settings: StudySettings, data: Collections) -> Setup:
+    recipe = settings.screening
+    order = sorted(recipe.increments, key=lambda added: not added[0].startswith("fundus/"))
+    scale = _class_rounds(recipe, recipe.increments) / _class_rounds(recipe, order)
+    return _setup(settings, data, increments=order, steps=recipe.steps * scale)
+
+
+def _ten_images(settings: StudySettings, data: Collections) -> Setup:
+    """Every class after the first increment keeps ten training images, over all sites."""
+    sites = [Limited(name, each, choose_device(None)) for name, each in data.items()]
+    rng = np.random.default_rng(settings.seed)
+    for name in (name for added in settings.screening.increments[1:] for name in added):
+        training = [
+            (site, image.key)
+            for site in sites
+            for image in site.collection.images
+            if image.label == name
+            and settings.split.holds("training", np.array(lot(image.patient_id)))
+        ]
+        for at in rng.permutation(len(training))[FEW_IMAGES:]:
+            site, key = training[at]
+            site.forgotten = {*site.forgotten, key}
+    return Setup(settings, sites)
+
+
+def _icarl(settings: StudySettings, data: Collections) -> Setup:
+    sites = [ICaRLSite(name, each, choose_device(None)) for name, each in data.items()]
+    return Setup(settings, sites, icarl_increments())
+
+
+METHODS: dict[str, Callable[[StudySettings, Collections], Setup]] = {
+    "ocufed": _setup,
+    "joint": _joint,
+    "no-l-md": lambda settings, data: _setup(settings, data, losses={"mutual": 0}),
+    "closed-form": lambda settings, data: _setup(settings, data, rounds=0),
+    "fine-tuning": lambda settings, data: replace(_setup(settings, data), increment=FineTuning),
+    "icarl": _icarl,
+    "fundus-first": _fundus_first,
+    "ten-images": _ten_images,
+}

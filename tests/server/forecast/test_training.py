@@ -1,0 +1,132 @@
+"""The study's decisions, with the real model on small sites."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ocufed.errors import UserError
+from ocufed.forecast.training_requests import TakeCensus, Train
+from ocufed.messages import Reply
+from ocufed.model.file import load_model
+from ocufed.model.network import flatten
+from ocufed_server.forecast import rounds
+from ocufed_server.forecast.training import train
+from ocufed_sim.experiments.runs import changed
+from ocufed_sim.grid import run_apps
+from ocufed_sim.simulation import open_sites
+from tests.cohorts import short_settings
+
+
+@pytest.fixture(scope="module")
+def responders(sites, tmp_path_factory):
+    return open_sites(list(sites.values()), tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return changed(short_settings(tmp_path), forecast={"steps": 2})
+
+
+@pytest.fixture
+def finished(finished_study):
+    return finished_study / "model.safetensors"
+
+
+def study(responders, settings, folder):
+    return run_apps(responders, lambda sites: train(sites, settings, folder), folder)
+
+
+def same_weights(model, other):
+    return np.array_equal(flatten(model.network.branch()), flatten(other.network.branch()))
+
+
+class Altered:
+    """A site whose replies pass through `alter(request, attachments, honest_answer)`."""
+
+    def __init__(self, responder, alter):
+        self.answer = lambda request, weights: alter(request, weights, responder.answer)
+
+
+def test_a_stopped_study_resumes_to_the_same_model(responders, settings, tmp_path):
+    def stop_in_round_3(request, weights, answer):
+        if request.round == 3:
+            raise UserError("stopped")
+        return answer(request, weights)
+
+    stopping = responders | {"vienna": Altered(responders["vienna"], stop_in_round_3)}
+    with pytest.raises(UserError, match="stopped"):
+        study(stopping, settings, tmp_path / "twice")
+    with pytest.raises(UserError, match=r"other values of forecast\.steps"):
+        study(responders, changed(settings, forecast={"steps": 3}), tmp_path / "twice")
+    resumed, _ = study(responders, settings, tmp_path / "twice")
+    assert resumed.to_bytes() == study(responders, settings, tmp_path / "once")[0].to_bytes()
+
+    again, _ = study({"moorfields": responders["moorfields"]}, settings, tmp_path / "twice")
+    assert again.to_bytes() == resumed.to_bytes(), "a rerun with fewer sites loses nothing"
+
+
+def test_a_new_hospital_without_labels_adapts_a_finished_model(
+    responders, settings, finished, tmp_path
+):
+    newcomer = {"leeds": responders["southampton"]}
+    model, progress = study(newcomer, changed(settings, start_from=finished), tmp_path)
+    assert [each.label_free for each in progress.rounds] == [True] * 3
+    assert not same_weights(model, load_model(finished))
+    assert model.card.calibration == load_model(finished).card.calibration
+    assert list(model.card.adjustments["leeds"]) == ["Synthetic Cedar"]
+
+
+def test_the_guard_keeps_the_last_good_model_when_the_papers_loss_collapses(
+    responders, settings, finished, tmp_path
+):
+    losses = {"label_free_consistency": 1, "label_free_ranking": 0}
+    reckless = {"steps": 20, "learning_rate": 0.003, "losses": losses}
+    settings = changed(settings, start_from=finished, forecast=reckless)
+    model, progress = study({"southampton": responders["southampton"]}, settings, tmp_path)
+    assert "collapsed" in progress.rounds[0].alarms and len(progress.rounds) == 1
+    assert model.to_bytes() == finished.read_bytes()
+
+
+def test_a_round_without_outcomes_is_repeated_and_leaves_no_trace(
+    responders, settings, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(rounds, "POLL_SECONDS", 0)
+    absences = [Train, TakeCensus, TakeCensus]
+
+    def absent_for_a_while(request, weights, answer):
+        if request.round == 3 and absences and isinstance(request, absences[0]):
+            absences.pop(0)
+            return Reply(request.zeros(weights))
+        return answer(request, weights)
+
+    two = {name: responders[name] for name in ("vienna", "southampton")}
+    flaky = two | {"vienna": Altered(two["vienna"], absent_for_a_while)}
+    model, _ = study(flaky, settings, tmp_path / "flaky")
+    assert not absences
+    assert same_weights(model, study(two, settings, tmp_path / "steady")[0])
+
+
+def test_a_round_that_is_worse_on_validation_patients_is_not_chosen(
+    responders, settings, finished, tmp_path
+):
+    def reverse_the_risk(request, weights, answer):
+        reply = answer(request, weights)
+        if not isinstance(request, Train):
+            return reply
+        change = np.zeros_like(weights["branch"])
+        change[-320:] = -2 * reply.sums.weight * weights["branch"][-320:]  # w comes last
+        return Reply(replace(reply.sums, change=change))
+
+    labelled = {
+        name: Altered(responders[name], reverse_the_risk) for name in ("vienna", "moorfields")
+    }
+    settings = changed(settings, start_from=finished, forecast={"rounds": 1})
+    model, progress = study(labelled, settings, tmp_path)
+    assert progress.rounds[0].validation_cindex < 0.5 < progress.best.cindex
+    assert same_weights(model, load_model(finished))
+
+
+def test_sites_without_outcomes_cannot_start_from_nothing(responders, settings, tmp_path):
+    with pytest.raises(UserError, match="start_from"):
+        study({"southampton": responders["southampton"]}, settings, tmp_path)

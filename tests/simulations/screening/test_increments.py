@@ -1,0 +1,224 @@
+"""Screening studies through the real apps, from class folders to `client screen`."""
+
+import csv
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.numpy import load_file
+from sklearn.metrics import confusion_matrix, recall_score
+
+from ocufed.errors import UserError
+from ocufed.forecast.splits import Split
+from ocufed.model.file import load_model, load_screener
+from ocufed.screening.requests import SumClassMoments
+from ocufed.settings import load_settings
+from ocufed_client.forecast.predict import predict_to_csv
+from ocufed_client.forecast.visits import lot
+from ocufed_client.screening.screen import screen_to_csv
+from ocufed_server.study import add_classes, evaluate_model
+from ocufed_sim.grid import run_apps
+from ocufed_sim.screening.images import write_images
+from ocufed_sim.simulation import open_sites, simulate
+
+FIRST = "[oct/normal, oct/drusen], [oct/dme]"
+
+
+def settings_in(folder, increments=FIRST, more=""):
+    folder.mkdir(exist_ok=True)
+    section = f"size: 64, rounds: 2, steps: 3, batch: 8, increments: [{increments}], {more}"
+    (folder / "study.yaml").write_text(f"preset: quick\nscreening: {{{section}}}\n")
+    return load_settings(config=folder / "study.yaml")
+
+
+@dataclass
+class Study:
+    folder: Path
+    sites: dict
+
+    @property
+    def model(self):
+        return self.folder / "model.safetensors"
+
+    @property
+    def metrics(self):
+        return json.loads((self.folder / "metrics.json").read_text())
+
+    def add(self, *classes, more=""):
+        settings = settings_in(self.folder, more=more)
+        run_apps(
+            self.sites, lambda all: add_classes(all, settings, self.folder, classes), self.folder
+        )
+
+    def join(self, site):
+        self.sites |= open_sites([site], self.folder)
+
+    def screen(self, *paths):
+        screen_to_csv(self.model, paths, self.folder / "screened.csv")
+        with (self.folder / "screened.csv").open(newline="") as file:
+            return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def finished(image_sites, tmp_path_factory):
+    out = tmp_path_factory.mktemp("screening")
+    simulate(image_sites, settings_in(out), out)
+    return Study(out, open_sites(image_sites, out))
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    shutil.copytree(finished.folder, tmp_path / "study", ignore=shutil.ignore_patterns("*.sqlite"))
+    return Study(tmp_path / "study", dict(finished.sites))
+
+
+def test_a_site_with_only_the_new_class_teaches_it(finished):
+    metrics = finished.metrics
+    assert metrics["forecast"] is None and metrics["screening"]["pooled"]["macro_recall"] > 0.85
+    recall = metrics["screening"]["increments"][1]["recall"]
+    assert recall["oct/dme"]["before"] is None and recall["oct/dme"]["after"] > 0.8
+    assert recall["oct/normal"]["before"] > 0.8 and recall["oct/normal"]["after"] > 0.8
+    first, second = (load_file(file) for file in sorted(finished.folder.glob("versions/*")))
+    trained = "screening.encoder.stages.3.blocks.0.mlp.fc1.weight"
+    assert (first[trained] != second[trained]).any()
+    assert "Confusion matrix" in (finished.folder / "report.html").read_text()
+
+
+def test_a_sites_own_figures_are_plain_numbers_and_withheld_on_few_patients(finished):
+    sites = finished.metrics["screening"]["sites"]
+    assert sites["east"]["accuracy"] is None and "Withheld" in sites["east"]["reason"]
+    assert sites["north"]["patients"] >= 10 and "[" not in json.dumps(sites["north"])
+
+
+def test_both_modalities_are_screened_as_the_federation_scored_them(study, image_sites):
+    study.add("fundus/normal", "fundus/dr")
+    rows, screening = study.screen(*image_sites), study.metrics["screening"]
+    classes = screening["classes"]
+    assert list(rows[0]) == ["path", "class", "probability", *classes, "unfamiliar"]
+    assert len(rows) == len(list(image_sites[0].parent.rglob("*.png")))
+    for row in rows:
+        assert row["class"].split("/")[0] == Path(row["path"]).parts[-4]
+        assert row["probability"] == row[row["class"]]
+        assert sum(float(row[name]) for name in classes) == pytest.approx(1, abs=1e-4)
+    tested = [row for row in rows if Split().holds("test", lot(Path(row["path"]).parent.name))]
+    true = ["/".join(Path(row["path"]).parts[-4:-2]) for row in tested]
+    called = [row["class"] for row in tested]
+    assert (
+        np.abs(confusion_matrix(true, called, labels=classes) - screening["confusion"]).sum() <= 2
+    )
+    assert recall_score(true, called, average="macro") > 0.8
+
+    out = study.folder / "evaluation.json"
+    run_apps(study.sites, lambda sites: evaluate_model(sites, study.model, out), study.folder)
+    assert json.loads(out.read_text())["screening"] == screening
+
+
+def test_images_unlike_the_training_images_are_flagged(study, image_sites, tmp_path):
+    odd, rng = tmp_path / "odd", np.random.default_rng(0)
+    shutil.copytree(min(image_sites[1].glob("images/fundus/dr/*")), odd)
+    Image.fromarray(rng.integers(256, size=(99, 99), dtype=np.uint8)).save(odd / "noise.png")
+    Image.fromarray(np.indices((9, 9)).sum(0) % 2 == 0).resize((99, 99)).save(odd / "board.png")
+    assert [row["unfamiliar"] for row in study.screen(odd)] == ["yes"] * 4
+    usual = study.screen(image_sites[2])
+    assert np.mean([row["unfamiliar"] == "yes" for row in usual]) < 0.1
+
+
+def test_ten_images_of_a_class_are_enough(study, tmp_path):
+    site = tmp_path / "small"
+    write_images(site, {"fundus/dr": 5, "oct/normal": 5})
+    study.sites.pop("south")
+    study.join(site)
+    study.add("fundus/dr")
+    write_images(tmp_path / "unseen", {"fundus/dr": 5})
+    assert {row["class"] for row in study.screen(tmp_path / "unseen")} == {"fundus/dr"}
+
+
+def test_a_damaging_increment_is_kept_aside_until_accepted(study, tmp_path):
+    twin = tmp_path / "twin"
+    write_images(twin, {"oct/normal": 40})
+    (twin / "images/oct/normal").rename(twin / "images/oct/twin")
+    study.join(twin)
+    before = study.model.read_bytes()
+    with pytest.raises(UserError, match=r"recall fell from .* 'accept: \[oct/twin\]'"):
+        study.add("oct/twin")
+    assert study.model.read_bytes() == before
+    assert study.metrics["kept_aside"]["added"] == ["oct/twin"]
+    assert "was kept aside" in (study.folder / "report.html").read_text()
+
+    aside = load_screener(study.folder / "versions/kept-aside.safetensors")
+    study.add("oct/twin", more="accept: oct/twin, learning_rate: 0.1")
+    accepted = load_screener(study.model)
+    assert accepted.card.version == 3 and (accepted.head == aside.head).all()
+    assert study.metrics["kept_aside"] is None
+
+
+def test_a_failed_increment_leaves_the_model_in_place(study):
+    class Failing:
+        def answer(self, request, weights, site=study.sites["south"]):
+            if isinstance(request, SumClassMoments) and request.round > 4:  # after training
+                raise OSError("the disk is full")
+            return site.answer(request, weights)
+
+    before = {file: file.read_bytes() for file in study.folder.rglob("*.safetensors")}
+    study.sites["south"] = Failing()
+    with pytest.raises(UserError, match="south: the disk is full"):
+        study.add("fundus/normal")
+    assert {file: file.read_bytes() for file in study.folder.rglob("*.safetensors")} == before
+
+
+def test_an_old_class_must_be_there_to_be_replayed(study):
+    del study.sites["east"]
+    with pytest.raises(UserError, match="None of north, south offers the class oct/dme"):
+        study.add("fundus/dr")
+
+
+def test_an_unknown_class_lists_those_on_offer(study):
+    offer = "fundus/dr, fundus/normal, oct/dme, oct/drusen, oct/normal"
+    with pytest.raises(UserError, match=rf"Did you mean fundus/normal\? On offer: {offer}\."):
+        study.add("fundus/norml")
+
+
+def test_running_again_keeps_the_versions_and_adds_what_is_new(finished, study, image_sites):
+    for site in image_sites:
+        shutil.copy(
+            finished.folder / "state" / site.name / "images.sqlite",
+            study.folder / "state" / site.name,
+        )
+    written = (study.folder / "versions/model-002.safetensors").stat().st_mtime_ns
+    simulate(image_sites, settings_in(study.folder, f"{FIRST}, fundus/dr"), study.folder)
+    assert (study.folder / "versions/model-002.safetensors").stat().st_mtime_ns == written
+    assert load_screener(study.model).card.version == 3
+
+
+def test_each_task_names_the_one_that_a_model_lacks(finished, finished_study):
+    with pytest.raises(UserError, match="holds no forecast"):
+        load_model(finished.model)
+    with pytest.raises(UserError, match="holds no screening classes"):
+        load_screener(finished_study / "model.safetensors")
+
+
+def test_forecasts_stay_bit_for_bit_and_the_trunk_is_stored_once(
+    finished, finished_study, sites, tmp_path
+):
+    study = Study(tmp_path, finished.sites)
+    for name in ("model.safetensors", "metrics.json"):
+        shutil.copy(finished_study / name, tmp_path)
+    scans, arrays, metrics = (
+        [min(sites["vienna"].glob("scans/*"))],
+        load_file(study.model),
+        study.metrics,
+    )
+    predict_to_csv(study.model, scans, tmp_path / "before.csv")
+    study.add("oct/normal", "oct/dme")
+    predict_to_csv(study.model, scans, tmp_path / "after.csv")
+    assert (tmp_path / "after.csv").read_bytes() == (tmp_path / "before.csv").read_bytes()
+    grown = load_file(study.model)
+    assert all(array.tobytes() == grown[name].tobytes() for name, array in arrays.items())
+    assert [name for name in grown if name.endswith("stem.0.weight")] == [
+        "trunk.encoder.stem.0.weight"
+    ]
+    assert study.metrics["forecast"] == metrics["forecast"] and study.metrics["screening"]

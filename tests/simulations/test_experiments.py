@@ -1,0 +1,99 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from lifelines import CoxPHFitter
+
+from ocufed_client.forecast.scored import Scored
+from ocufed_sim.experiments import baselines
+from ocufed_sim.experiments.comparison import paired_difference
+from ocufed_sim.experiments.paper import run_paper
+from ocufed_sim.experiments.runs import Hospital, changed, pooled
+from ocufed_sim.experiments.survival import run_survival
+from ocufed_sim.synthetic.site import SitePlan, write_site
+from tests.cohorts import SICK, short_settings
+from tests.visits import ageing_eyes
+
+# Converts in the second window; censored in the third; converts after the last.
+DAYS, EVENT = torch.tensor([200, 400, 2000]), torch.tensor([True, False, True])
+
+
+def test_censored_cross_entropy():
+    loss = baselines.censored_cross_entropy(torch.zeros(3, 7), DAYS, EVENT)
+    assert loss.item() == pytest.approx(-math.log(1 / 7 * 5 / 7 * 1 / 7) / 3)
+
+
+def test_logistic_hazard():
+    loss = baselines.logistic_hazard(torch.full((3, 6), math.log(1 / 3)), DAYS, EVENT)
+    assert loss.item() == pytest.approx(-math.log(0.75 * 0.25 * 0.75**2 * 0.75**6) / 3)
+
+
+def test_deepsurvs_loss_is_lifelines_partial_likelihood():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {"x": rng.normal(size=30), "T": rng.permutation(30), "E": rng.random(30) < 0.5}
+    )
+    cox = CoxPHFitter().fit(rows, "T", "E")
+    logits, days, event = (
+        torch.tensor(c.values) for c in (rows.x * cox.params_.x, rows["T"], rows.E)
+    )
+    loss = baselines.cox_partial_likelihood(logits[:, None], days, event)
+    assert loss.item() == pytest.approx(-cox.log_likelihood_ / rows.E.sum())
+
+
+def test_a_paired_difference_is_nothing_for_one_model_and_clear_for_a_worse_one():
+    rng = np.random.default_rng(0)
+    visits, scores = ageing_eyes(rng, 100, farthest=10)
+    good, worse = Scored(visits, scores), Scored(visits, scores + rng.normal(0, 5, len(scores)))
+    assert paired_difference([good], [good]) == "+0.000 (+0.000 to +0.000)"
+    assert "-" not in paired_difference([good], [worse])
+
+
+def tables(folder):
+    rows = [line.split(" | ") for line in (folder / "tables.md").read_text().splitlines()]
+    return {row[0].removeprefix("| "): row[1:] for row in rows if len(row) > 1}
+
+
+def test_the_papers_tables_are_written_for_any_sites(tmp_path):
+    plans = [SitePlan(name, patients=12, labelled=name != "c", population=SICK) for name in "abc"]
+    folders = [write_site(tmp_path / plan.name, plan) for plan in plans]
+    tiny = {"rows": 32, "columns": 32, "rounds": 1, "steps": 1, "pairs": 2}
+    run_paper(folders, changed(short_settings(tmp_path), forecast=tiny), 2, tmp_path / "out")
+
+    found = tables(tmp_path / "out")
+    for method in ("L_cls", "DeepSurv", "label-free, 25% of the data", "a alone", "federated"):
+        assert 0 < float(found[method][6].split()[0]) < 1
+
+    a, b = (Hospital.open(f, tmp_path / "out" / "state" / f.name) for f in folders[:2])
+    both = pooled([a, b]).cohort
+    last, own = both.eyes[-1].scans[-1], b.cohort.eyes[-1].scans[-1]
+    assert np.array_equal(both.store.pixels(last.key), b.cohort.store.pixels(own.key))
+
+
+def test_the_survival_check_finds_a_planted_signal(tmp_path):
+    rng = np.random.default_rng(0)
+    visits, scores = ageing_eyes(rng, 120, farthest=8, jump=0)
+    visits, scores = visits[visits.days > 0], scores[visits.days > 0]
+    outcome = {
+        "id": visits.eye,
+        "futime": 5000,
+        "day": 5000 - visits.days,
+        "status": 2 * visits.event,
+    }
+    others = {
+        name: rng.uniform(1, 2, len(visits)) for name in ("chol", "alk.phos", "ast", "protime")
+    }
+    age = 50 - outcome["day"] / 365.25 + rng.normal(size=len(visits))
+    pbc = pd.DataFrame(outcome | others | {"sex": "f", "age": age, "bili": np.exp(scores)})
+    pbc.to_csv(tmp_path / "pbcseq.csv", index=False)
+    brca = {"pid": visits.key, "region": visits.eye % 6, "fold": 0, "x": scores}
+    pd.DataFrame(brca | {"E": visits.event * 1, "T": visits.days}).to_csv(
+        tmp_path / "tcga_brca.csv"
+    )
+
+    run_survival(tmp_path, tmp_path)
+    found = tables(tmp_path)
+    assert float(found["ours, 3 sites"][0]) > 0.85
+    assert abs(float(found["pbcseq.csv"][0])) < 0.002
