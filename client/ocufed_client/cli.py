@@ -96,6 +96,21 @@ def screen(
     screen_to_csv(model, paths, out)
 
 
+@cli.command()
+def audit(
+    site: Annotated[Path, typer.Option(help=SITE_HELP)],
+    state: Annotated[
+        Path | None, typer.Option(help="The folder of its log. [default: SITE/state]")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Summarise all that has left the site, and the privacy that it has spent."""
+    from ocufed_client.privacy.summary import show, summarise
+    from ocufed_client.site import read_site_settings
+
+    show(summarise(state or site / "state", read_site_settings(site).privacy), as_json)
+
+
 def parse_months(options: list[str]) -> list[float]:
     mistake = f"--months takes positive numbers, such as 3,18, and not '{' '.join(options)}'."
     try:

@@ -3,30 +3,54 @@
 from typing import Any
 
 from ocufed.files import write_atomically
-from ocufed.messages import Attachments, Reply, Request, Sums
-from ocufed.requests import DeliverModel
+from ocufed.messages import Answering, Attachments, Reply, Request, Sums
+from ocufed.requests import DeliverModel, PrivacySpent, ReportPrivacy
 from ocufed.screening.requests import ScreeningRequest
 from ocufed_client.cohort import load_cohort
 from ocufed_client.forecast.devices import choose_device
 from ocufed_client.forecast.participant import Participant
+from ocufed_client.forecast.private.participant import PrivateParticipant
+from ocufed_client.privacy.budget import Budget
+from ocufed_client.privacy.ledger import Ledger
+from ocufed_client.privacy.settings import Task
 from ocufed_client.screening.collection import load_collection, require_images
 from ocufed_client.screening.participant import ScreeningParticipant
+from ocufed_client.screening.private import PrivateScreening
 from ocufed_client.site import Site
 
 
 class Responder:
     def __init__(self, site: Site) -> None:
-        device = choose_device(site.settings.device)
+        self._device = choose_device(site.settings.device)
         self.site, self.cohort, self.collection = site, load_cohort(site), load_collection(site)
         require_images(site, self.collection)
-        trains_on_outcomes = site.settings.outcomes_use == "train"
-        self._forecast = Participant(site.name, self.cohort, trains_on_outcomes, device)
-        self._screening = ScreeningParticipant(site.name, self.collection, device)
+        self._participants = {task: self._participant(task) for task in site.tasks()}
 
     def answer(self, request: Request[Any, Any], attachments: Attachments) -> Reply[Any, Any]:
         if isinstance(request, DeliverModel):
             write_atomically(self.site.state / "model.safetensors", attachments["model"].tobytes())
             return Reply(Sums())
-        if isinstance(request, ScreeningRequest):
-            return self._screening.answer(request, attachments)
-        return self._forecast.answer(request, attachments)
+        if isinstance(request, ReportPrivacy):
+            return Reply(Sums(), self._privacy_spent())
+        task: Task = "screening" if isinstance(request, ScreeningRequest) else "forecast"
+        if task not in self._participants:
+            return Reply(request.zeros(attachments))
+        return self._participants[task].answer(request, attachments)
+
+    def _participant(self, task: Task) -> Answering:
+        site, settings, device = self.site, self.site.settings, self._device
+        trains_on_outcomes = settings.outcomes_use == "train"
+        if settings.privacy:
+            budget = Budget(settings.privacy, site.state, task, len(site.tasks()))
+            if task == "screening":
+                return PrivateScreening(self.collection, device, budget)
+            return PrivateParticipant(site.name, self.cohort, trains_on_outcomes, device, budget)
+        if task == "screening":
+            return ScreeningParticipant(site.name, self.collection, device, settings.policy)
+        return Participant(site.name, self.cohort, trains_on_outcomes, device, settings.policy)
+
+    def _privacy_spent(self) -> PrivacySpent:
+        if not (privacy := self.site.settings.privacy):
+            return PrivacySpent(reason="The site takes part without differential privacy.")
+        epsilon = Ledger.read(self.site.state).epsilon(privacy.delta)
+        return PrivacySpent(epsilon=epsilon, delta=privacy.delta, budget=privacy.epsilon)

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, field_validator
 
 from ocufed.errors import UserError
 from ocufed.records import Record
 from ocufed.yaml_files import checked, read_yaml
+from ocufed_client.privacy.settings import Policy, Privacy, Task
 
 SHEET_LOOKALIKES = (".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".tsv", ".txt")
 ELSEWHERE = re.compile(
@@ -77,15 +78,15 @@ class SiteSettings(Record):
     columns: ColumnNames = ColumnNames()
     date_order: DateOrder | None = None
     protocols: ProtocolFilter = ProtocolFilter()
+    policy: Policy = Policy()
+    privacy: Privacy | None = None
 
-    @model_validator(mode="before")
+    @field_validator("privacy", mode="before")
     @classmethod
-    def _refuse_privacy(cls, given: Any) -> Any:
-        if isinstance(given, dict) and "privacy" in given:
-            raise ValueError(
-                "this release has no differential privacy, so it can't honour 'privacy'. "
-                "Remove that key only if the site may take part without it."
-            )
+    def _require_budget(cls, given: object) -> object:
+        """A key left empty must not mean going without."""
+        if not isinstance(given, dict | Privacy):
+            raise ValueError("write it as {epsilon: 8, delta: 1.0e-5}, or remove the key")
         return given
 
 
@@ -114,6 +115,14 @@ class Site:
         with suppress(FileNotFoundError):
             if self.page.stat().st_mtime_ns <= store.stat().st_mtime_ns:
                 self.page.unlink()
+
+    def tasks(self) -> list[Task]:
+        """Those for which it has a folder, and that its policy allows."""
+        folders: dict[Task, object] = {
+            "forecast": self.scan_folders(),
+            "screening": self.images_folder(),
+        }
+        return [task for task in folders if folders[task] and task in self.settings.policy.tasks]
 
     def scan_folders(self) -> list[Path]:
         """All must be there, or a drive that is not mounted would empty the store."""

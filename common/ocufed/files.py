@@ -4,16 +4,20 @@ import os
 from pathlib import Path
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
-    """Replace `path` with `content` in one step. A secret takes `mode=0o600`."""
+def write_atomically(path: Path, content: bytes, mode: int = 0o666, durable: bool = True) -> None:
+    """Replace `path` with `content` in one step. A secret takes `mode=0o600`.
+
+    What is not `durable` outlasts a kill, but perhaps not a power cut.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.draft")
     draft.unlink(missing_ok=True)
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error

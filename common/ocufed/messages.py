@@ -66,6 +66,12 @@ class Total(Generic[S, R]):
     releases: Mapping[str, R]
 
 
+class Answering(Protocol):
+    """A site, as its desk sees it."""
+
+    def answer(self, request: Any, attachments: Attachments, /) -> Reply[Any, Any]: ...
+
+
 class Federation(Protocol):
     """The sites, as study logic sees them."""
 

@@ -32,6 +32,7 @@ class Question(Record):
     """A request. Its message holds, by digest, the attachments that the site is thought to lack."""
 
     version: Name = VERSION
+    inquiry: Name  # the same for a request, its repeats, and the steps of its secure sum
     kind: Name
     request: Json
     attachments: dict[Name, Digest] = Field(max_length=MAX_ATTACHMENTS)
@@ -45,13 +46,16 @@ class Outcome(StrEnum):
     OTHER_VERSION = "runs another version of ocufed"
     REFUSED = "refused the request; its own log says why"
     FAILED = "failed; its own log says why"
+    IMPLAUSIBLE = "found NaN, a wrong shape or an impossible value in its own reply"
+    TOO_FEW_SITES = "joins only sums of more sites, by its policy"
 
 
 class Answer(Record):
-    """A site's reply. Its message holds the sums."""
+    """A site's reply. Its message holds the arrays that a step of the secure sum asked for."""
 
     outcome: Outcome
     release: Json | None = None
+    key: Digest | None = None  # public, for the secure sum of this reply
     holds: frozenset[Digest] = Field(frozenset(), max_length=MAX_ATTACHMENTS)
 
 

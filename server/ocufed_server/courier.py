@@ -3,14 +3,15 @@
 import secrets
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from flwr.app import Message, RecordDict
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
 
 from ocufed import wire
-from ocufed.messages import Attachments, Request
+from ocufed.messages import Attachments
+from ocufed.records import Record
 
 # The exchange keeps its own deadlines, so Flower must not expire a message first.
 MESSAGE_TTL_SECONDS = 365 * 24 * 3600
@@ -27,11 +28,14 @@ class Members(Protocol):
 class Parcel:
     """A request and its attachments. Sites that lack the same ones share one packed copy."""
 
-    def __init__(self, request: Request[Any, Any], attachments: Attachments) -> None:
+    def __init__(self, inquiry: str, request: Record, attachments: Attachments) -> None:
         digests = {role: wire.digest(array) for role, array in attachments.items()}
         self._arrays = {digests[role]: array for role, array in attachments.items()}
         self._question = wire.Question(
-            kind=type(request).__name__, request=request.model_dump_json(), attachments=digests
+            inquiry=inquiry,
+            kind=type(request).__name__,
+            request=request.model_dump_json(),
+            attachments=digests,
         )
         self._packed: dict[frozenset[str], RecordDict] = {}
         self.id = secrets.token_hex(16)

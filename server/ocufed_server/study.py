@@ -10,8 +10,7 @@ from ocufed.files import write_atomically
 from ocufed.forecast.training_requests import TakeCensus
 from ocufed.messages import Federation
 from ocufed.model.file import Model, ModelFile, Tasks
-from ocufed.requests import DeliverModel
-from ocufed.screening.recipe import STANDARD
+from ocufed.requests import DeliverModel, PrivacySpent, ReportPrivacy
 from ocufed.settings import StudySettings
 from ocufed.terminal import note
 from ocufed_server.forecast.evaluation import evaluate
@@ -23,8 +22,6 @@ from ocufed_server.results.table import print_results
 from ocufed_server.screening.evaluation import evaluate_screening
 from ocufed_server.screening.growth import Growth
 from ocufed_server.screening.offers import classes_on_offer
-
-__all__ = ["RESULT_FILES", "add_classes", "evaluate_model", "run_study", "train"]
 
 RESULT_FILES = MODEL_FILE, METRICS_FILE, REPORT_FILE = (
     "model.safetensors",
@@ -38,8 +35,7 @@ def run_study(federation: Federation, settings: StudySettings, folder: Path) -> 
     growth = Growth(federation, settings, folder, settings.screening.increments)
     if not _has_forecast(federation, settings, folder, growth):
         return _screen_and_publish(federation, folder, None, Metrics(), growth)
-    # The forecast's checkpoint outlives any change to screening's settings.
-    model, progress = train(federation, settings.model_copy(update={"screening": STANDARD}), folder)
+    model, progress = train(federation, settings, folder)
     write_atomically(folder / MODEL_FILE, Tasks(model, growth.screener).to_bytes())
     forecast = evaluate(federation, model, len(progress.rounds))
     metrics = Metrics(forecast=forecast, training=Training.of(progress, model.card))
@@ -65,10 +61,15 @@ def evaluate_model(federation: Federation, model_file: Path, out: Path) -> Metri
     metrics = Metrics(
         forecast=evaluate(federation, model) if model else None,
         screening=evaluate_screening(federation, screener) if screener else None,
+        privacy=_privacy(federation, 0),
     )
     metrics.write(out)
     print_results(metrics)
     return metrics
+
+
+def _privacy(federation: Federation, round: int) -> dict[str, PrivacySpent]:
+    return dict(federation.ask(ReportPrivacy(round=round), {}).releases)
 
 
 def _has_forecast(
@@ -78,17 +79,18 @@ def _has_forecast(
     if (folder / CHECKPOINT_FILE).exists():
         return True
     census = federation.ask(TakeCensus(round=0, split=settings.split), {}).sums
+    has_scans = census.patients or census.private_sites
     if not (growth.screener or growth.pending):
-        if not census.patients and (offered := classes_on_offer(federation, settings.split)):
+        if not has_scans and (offered := classes_on_offer(federation, settings.split)):
             raise UserError(
                 f"The sites have no scans to forecast from, but offer {', '.join(offered)}. List "
                 "the classes to learn in study.yaml: screening: {increments: [[A, B], [C]]}"
             )
         return True
-    inherits = settings.start_from and census.patients and ModelFile(settings.start_from).forecast()
-    if not (census.converters or inherits):
+    inherits = settings.start_from and has_scans and ModelFile(settings.start_from).forecast()
+    if not (can := bool(census.converters or census.private_outcomes or inherits)):
         note("No site has scans with conversions, so this study makes no forecasts.")
-    return bool(census.converters or inherits)
+    return can
 
 
 def _screen_and_publish(
@@ -106,7 +108,9 @@ def _screen_and_publish(
         rounds += growth.screener.card.increments[-1].last_round
         screening = evaluate_screening(federation, growth.screener, rounds)
         metrics = metrics.model_copy(update={"screening": screening})
-    metrics = metrics.model_copy(update={"kept_aside": growth.kept_aside})
+    metrics = metrics.model_copy(
+        update={"kept_aside": growth.kept_aside, "privacy": _privacy(federation, rounds)}
+    )
     metrics.write(folder / METRICS_FILE)
     write_report(folder / REPORT_FILE, metrics)
     federation.ask(DeliverModel(round=rounds), {"model": np.frombuffer(content, np.uint8)})

@@ -10,8 +10,10 @@ from flwr.supercore.run import Run
 
 from ocufed.errors import UserError
 from ocufed.federation_settings import FederationSettings
-from ocufed.messages import Federation
-from ocufed_client.app import Answering, AttachmentCache, Desk, Kinds, client_app
+from ocufed.messages import Answering, Federation
+from ocufed_client.app import client_app
+from ocufed_client.attachments import AttachmentCache
+from ocufed_client.desk import Declined, Desk, Kinds
 from ocufed_server.app import Assignment, run_server_app
 from ocufed_server.polled_grid import PolledGrid
 from ocufed_server.status import only_run_in
@@ -27,14 +29,20 @@ class InProcessGrid(PolledGrid):
     Messages need no copying: their arrays are packed into bytes, which nobody can change.
     """
 
-    def __init__(self, responders: Mapping[str, Answering], kinds: Kinds) -> None:
+    def __init__(self, responders: Mapping[str, Answering], kinds: Kinds, states: Path) -> None:
         self.set_run(Run.create_empty(run_id=1))
         self._names = dict(enumerate(sorted(responders), FIRST_NODE_ID))
         self._nodes = [NodeInfo(node_id=node, name=name) for node, name in self._names.items()]
         self._failures: list[Exception] = []
         cache = AttachmentCache()  # all sites get the same read-only arrays, so one copy will do
         desks = {
-            node: Desk(responders[name], kinds, on_failure=self._failures.append, cache=cache)
+            node: Desk(
+                responders[name],
+                kinds,
+                states / name,
+                on_failure=self._failures.append,
+                cache=cache,
+            )
             for node, name in self._names.items()
         }
         self._app = client_app(lambda context: desks[context.node_id])
@@ -60,14 +68,17 @@ class InProcessGrid(PolledGrid):
         for message_id in message_ids:
             yield self._deliver(self._inbox.pop(message_id))
 
+    def _context(self, message: Message) -> Context:
+        return Context(self.run.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})
+
     def _deliver(self, message: Message) -> Message:
         node = message.metadata.dst_node_id
-        reply = self._app(message, Context(self.run.run_id, node, {}, RecordDict(), {}))
+        reply = self._app(message, self._context(message))
         if not self._failures:
             return reply
         # Here the researcher runs the sites too, so their errors are not kept from the coordinator.
         error = self._failures.pop()
-        if isinstance(error, UserError | OSError):
+        if isinstance(error, UserError | OSError | Declined):
             raise UserError(f"{self._names[node]}: {error}") from error
         error.add_note(f"This happened at the site {self._names[node]}.")
         raise error
@@ -84,7 +95,7 @@ def run_apps(
         from ocufed.requests import REQUESTS
 
         kinds = REQUESTS
-    grid = InProcessGrid(responders, kinds)
+    grid = InProcessGrid(responders, kinds, folder / "state")
     every_site = FederationSettings(quorum=len(responders), attempts=1)
     results: list[T] = []
     with only_run_in(folder):

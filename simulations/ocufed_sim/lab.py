@@ -22,6 +22,8 @@ cli = typer.Typer(
 )
 
 Patients = Annotated[int, typer.Option(min=1, max=100_000, help="Of each site.")]
+Unseen = Annotated[int, typer.Option(min=1, max=100_000, help="Test patients a site.")]
+Seeds = Annotated[int, typer.Option(min=1, max=100)]
 
 
 @cli.command()
@@ -56,9 +58,9 @@ def paper(
 @cli.command()
 def adaptation(
     out: Out,
-    seeds: Annotated[int, typer.Option(min=1, max=100)] = 3,
+    seeds: Seeds = 3,
     patients: Patients = 100,
-    unseen: Annotated[int, typer.Option(min=1, max=100_000, help="Test patients a site.")] = 500,
+    unseen: Unseen = 500,
     preset: Preset = None,
     config: Config = None,
 ) -> None:
@@ -67,6 +69,22 @@ def adaptation(
     from ocufed_sim.experiments.adaptation import run_adaptation
 
     run_adaptation(settings, seeds, patients, unseen, out)
+
+
+@cli.command()
+def privacy(
+    out: Out,
+    seeds: Seeds = 3,
+    patients: Patients = 100,
+    unseen: Unseen = 500,
+    preset: Preset = None,
+    config: Config = None,
+) -> None:
+    """Measure forecasts at synthetic sites under several budgets of differential privacy."""
+    settings = load_settings(preset, config, default_preset="quick")
+    from ocufed_sim.experiments.privacy import run_privacy
+
+    run_privacy(settings, seeds, patients, unseen, out)
 
 
 @cli.command()

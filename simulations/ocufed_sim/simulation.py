@@ -42,6 +42,9 @@ def open_sites(folders: Sequence[Path], out: Path) -> dict[str, Responder]:
     if twice := [name for name, times in Counter(names).items() if times > 1]:
         raise UserError(f"Two site folders are called '{twice[0]}'. Each needs its own name.")
     sites = [open_site(f, out / "state" / name) for f, name in zip(folders, names, strict=True)]
+    for site in sites:
+        if (least := site.settings.policy.min_sites) > len(sites):
+            raise UserError(f"{site.name}'s policy joins only sums of {least} sites or more.")
     responders = {}
     for site in sites:
         responders[site.name] = Responder(site)
@@ -73,7 +76,10 @@ def _fingerprint(sites: Mapping[str, Responder], settings: StudySettings) -> str
     for file in filter(None, (settings.start_from, settings.encoder_weights)):
         digest.update(file.read_bytes() if file.is_file() else b"")
     for name, responder in sorted(sites.items()):
-        digest.update(f"{name} {responder.site.settings.outcomes_use}".encode())
+        rules = responder.site.settings.model_dump_json(
+            include={"outcomes_use", "policy", "privacy"}
+        )
+        digest.update(f"{name} {rules}".encode())
         for eye in responder.cohort.eyes:
             scans = [(scan.date, scan.fingerprint) for scan in eye.scans]
             digest.update(repr((eye.patient_id, eye.side, eye.outcome, scans)).encode())

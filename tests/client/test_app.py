@@ -6,14 +6,16 @@ from hypothesis import strategies as st
 
 from ocufed import wire
 from ocufed.wire import Answer, Outcome, Question
-from ocufed_client.app import SPARE_ATTACHMENTS, AttachmentCache, Desk, client_app
+from ocufed_client.app import client_app
+from ocufed_client.attachments import SPARE_ATTACHMENTS, AttachmentCache
+from ocufed_client.desk import Desk
 from tests.toy_study import Shift, ToyResponder, crash
 
 BRANCH = np.zeros(3, np.float32)
 
 
 def question(**changes):
-    fields = {"kind": "Shift", "request": '{"round": 1}'} | changes
+    fields = {"inquiry": "1", "kind": "Shift", "request": '{"round": 1}'} | changes
     digest = wire.digest(BRANCH)
     return wire.pack(Question(attachments={"branch": digest}, **fields), {digest: BRANCH})
 
@@ -33,24 +35,26 @@ class Crashing:
         (question(version="0.0.0"), Outcome.OTHER_VERSION),
     ],
 )
-def test_a_request_out_of_bounds_is_not_answered(content, outcome):
-    reply = Desk(ToyResponder(1), [Shift]).reply_to(content)
+def test_a_request_out_of_bounds_is_not_answered(content, outcome, tmp_path):
+    reply = Desk(ToyResponder(1), [Shift], tmp_path).reply_to(content)
     assert wire.unpack(Answer, reply) == (Answer(outcome=outcome), {})
 
 
-@pytest.mark.parametrize("desk_for", [lambda _: Desk(Crashing(), [Shift]), crash])
-def test_an_error_leaves_the_site_as_a_code_and_its_text_stays_in_the_log(desk_for, caplog):
+@pytest.mark.parametrize("desk_for", [lambda state: Desk(Crashing(), [Shift], state), crash])
+def test_an_error_leaves_the_site_as_a_code_and_its_text_stays_in_the_log(
+    desk_for, caplog, tmp_path
+):
     message = Message(
         content=question(), metadata=Metadata(1, "id", 1, 2, "", "", 2e9, 60, wire.MESSAGE_TYPE)
     )
-    reply = client_app(desk_for)(message, Context(1, 2, {}, RecordDict(), {}))
+    reply = client_app(lambda _: desk_for(tmp_path))(message, Context(1, 2, {}, RecordDict(), {}))
     assert wire.unpack(Answer, reply.content)[0].outcome is Outcome.FAILED
     assert "Secret" not in repr(reply)
     assert "Secret-4711" in caplog.text
 
 
-def test_a_desk_that_lives_for_one_message_claims_no_attachments():
-    reply = Desk(ToyResponder(1), [Shift], long_lived=False).reply_to(question())
+def test_a_desk_that_lives_for_one_message_claims_no_attachments(tmp_path):
+    reply = Desk(ToyResponder(1), [Shift], tmp_path, long_lived=False).reply_to(question())
     assert wire.unpack(Answer, reply)[0].holds == frozenset()
 
 

@@ -42,8 +42,9 @@ def test_paths_are_relative_to_the_folder(tmp_path):
 @pytest.mark.parametrize(
     ("names", "settings", "message"),
     [
-        ([], "privacy: {epsilon: 8, delta: 1e-5}", "this release has no differential privacy"),
-        ([], "privacy:", "this release has no differential privacy"),
+        ([], "privacy: {delta: 1e-5}", "privacy.epsilon: Field required"),
+        ([], "policy: {min_patients: 2}", "greater than or equal to 10"),
+        ([], "privacy:", "or remove the key"),
         ([], "outcome_use: evaluate", "Did you mean 'outcomes_use'"),
         ([], "outcomes_use: test", "outcomes_use: Input should be 'train' or 'evaluate'"),
         ([], "columns: {form: ab}", "Did you mean 'from'"),

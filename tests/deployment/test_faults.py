@@ -17,7 +17,15 @@ OTHERS = ("moorfields", "southampton")
 def test_a_site_killed_at_each_stage_returns_to_the_same_round(tmp_path):
     with ToyDeployment(tmp_path, silence_seconds=600) as toy:
         toy.start(COORDINATOR, *SITES)
-        for stage in ("pull-messages", "pull-object", "working", "push-messages", "push-object"):
+        for stage in (
+            "pull-messages",
+            "pull-object",
+            "working",
+            "push-messages",
+            "push-object",
+            "Upload",
+            "Reveal",
+        ):
             toy.wait_for_round_with(*SITES)
             with toy.held("vienna", stage) as arrival:
                 arrival()
@@ -93,9 +101,7 @@ def test_slow_faulty_late_and_removed_sites(tmp_path):
 
         fault = toy.controls("vienna") / "fault"
         for name, told in [
-            ("nan", "vienna sent NaN"),
-            ("broadcastable shape", "vienna sent weights as float64 (1,)"),
-            ("negative count", "vienna sent a negative"),
+            ("nan", "vienna found NaN, a wrong shape or an impossible value in its own reply"),
             ("crash", "vienna failed; its own log says why"),
         ]:
             (tmp_path / "draft").write_text(name)
@@ -147,7 +153,7 @@ def test_a_full_disk_stops_only_what_it_must(tmp_path):
         coordinator = toy.start(*SITES, COORDINATOR)
         toy.wait_for_round_with(*SITES)
         fill_disk(toy.processes["vienna"])
-        toy.wait_for_round_with(*SITES)
+        toy.wait_for_round_with(*OTHERS)  # nothing leaves a site without a line in its audit log
 
         finished = len(toy.rounds())
         fill_disk(coordinator)
@@ -156,7 +162,7 @@ def test_a_full_disk_stops_only_what_it_must(tmp_path):
         assert len(toy.rounds()) >= finished
 
         coordinator = toy.start(COORDINATOR)
-        toy.wait_for_round_with(*SITES)
+        toy.wait_for_round_with(*OTHERS)
         toy.finish(OTHERS)
         assert "vienna did not get the model" in coordinator.output
         assert toy.processes["vienna"].alive

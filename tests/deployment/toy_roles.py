@@ -73,6 +73,7 @@ def coordinator(controls):
 def site(controls):
     from ocufed_client import app, cli
     from ocufed_client.connection.calls import Caller
+    from ocufed_client.privacy.outbox import Outbox
 
     class Responder(ToyResponder):
         def __init__(self, site):
@@ -94,8 +95,13 @@ def site(controls):
         stage(controls, call)
         return post(self, call, *arguments)
 
-    Caller.post = post_in_stages
-    app.open_desk = lambda site: app.Desk(Responder(site), [Shift, Deliver])
+    def answer_in_stages(self, inquiry, step, answer=Outbox.answer):
+        arrays = answer(self, inquiry, step)
+        stage(controls, type(step).__name__)
+        return arrays
+
+    Caller.post, Outbox.answer = post_in_stages, answer_in_stages
+    app.open_desk = lambda site: app.Desk(Responder(site), [Shift, Deliver], site.state)
     cli.main()
 
 

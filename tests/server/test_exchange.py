@@ -1,21 +1,15 @@
 """The exchange's rules, on a grid whose sites can be made to stall, leave and return."""
 
-import numpy as np
 import pytest
-from flwr.proto.node_pb2 import NodeInfo
 
-from ocufed import wire
 from ocufed.errors import UserError
 from ocufed.federation_settings import FederationSettings
 from ocufed.messages import Reply
-from ocufed_client.app import AttachmentCache
-from ocufed_server import exchange
-from ocufed_server.app import Assignment, run_server_app
+from ocufed_client.attachments import AttachmentCache
+from ocufed_server import errands
 from ocufed_server.status import Board
-from ocufed_sim.grid import InProcessGrid
-from tests.toy_study import FAULTS, Shift, ToyResponder
-
-TRUNK = np.arange(100.0)
+from tests.toy_study import FAULTS, ToyResponder
+from tests.unruly_grid import UnrulyGrid, ask, federation_on
 
 
 class Faulty(ToyResponder):
@@ -29,54 +23,13 @@ class Faulty(ToyResponder):
         return Reply(FAULTS["nan"](reply.sums)) if self.asked <= self.times else reply
 
 
-class UnrulyGrid(InProcessGrid):
-    def __init__(self, **responders):
-        super().__init__({"a": ToyResponder(1), "b": ToyResponder(2)} | responders, [Shift])
-        self.offline, self.stalled, self.joined_at = set(), set(), {}
-        self.sent = []  # (site, the sizes of the arrays that travelled)
-
-    def get_nodes(self):
-        return [
-            NodeInfo(node_id=node, name=name, last_activated_at=self.joined_at.get(name, ""))
-            for node, name in self._names.items()
-            if name not in self.offline
-        ]
-
-    def push_messages(self, messages):
-        for message in messages:
-            _, arrays = wire.unpack(wire.Question, message.content)
-            self.sent.append((self.site_of(message), sorted(map(len, arrays.values()))))
-        return super().push_messages(messages)
-
-    def pull_messages(self, message_ids):
-        ready = [one for one in message_ids if self.site_of(self._inbox[one]) not in self.stalled]
-        return super().pull_messages(ready)
-
-    def site_of(self, message):
-        return self._names[message.metadata.dst_node_id]
-
-    def sent_to(self, site):
-        return [sizes for name, sizes in self.sent if name == site]
-
-
-def federation_on(grid, board=None, **settings):
-    made = []
-    assignment = Assignment(made.append, grid, FederationSettings(**settings), board or Board())
-    run_server_app(grid, assignment)
-    return made[0]
-
-
-def ask(federation, branch=0.0):
-    return federation.ask(Shift(round=1), {"trunk": TRUNK, "branch": np.full(3, float(branch))})
-
-
 @pytest.fixture(autouse=True)
 def prompt_retries(monkeypatch):
-    monkeypatch.setattr(exchange, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(errands, "RETRY_SECONDS", 0)
 
 
-def test_an_attachment_travels_once_and_again_to_a_site_that_rejoined():
-    grid = UnrulyGrid()
+def test_an_attachment_travels_once_and_again_to_a_site_that_rejoined(tmp_path):
+    grid = UnrulyGrid(tmp_path)
     federation = federation_on(grid)
     for branch in (0, 0, 1, 2):
         ask(federation, branch)
@@ -86,8 +39,8 @@ def test_an_attachment_travels_once_and_again_to_a_site_that_rejoined():
     assert grid.sent_to("b") == [[3, 100], [], [3], [3], [3, 100]]
 
 
-def test_a_site_that_lost_its_attachments_unnoticed_gets_them_again(monkeypatch):
-    grid = UnrulyGrid()
+def test_a_site_that_lost_its_attachments_unnoticed_gets_them_again(tmp_path, monkeypatch):
+    grid = UnrulyGrid(tmp_path)
     federation = federation_on(grid, attempts=1)
     ask(federation)
     resolve = AttachmentCache.resolve
@@ -98,8 +51,8 @@ def test_a_site_that_lost_its_attachments_unnoticed_gets_them_again(monkeypatch)
     assert grid.sent_to("a") == [[3, 100], [], [3, 100]]
 
 
-def test_a_stalled_site_costs_one_deadline_and_its_stale_reply_is_never_added():
-    grid, board = UnrulyGrid(c=ToyResponder(4)), Board()
+def test_a_stalled_site_costs_one_deadline_and_its_stale_reply_is_never_added(tmp_path):
+    grid, board = UnrulyGrid(tmp_path, c=ToyResponder(4)), Board()
     federation = federation_on(grid, board, deadline_seconds=0.05)
     grid.stalled.add("c")
     assert [ask(federation, branch).sites for branch in (100, 200)] == [("a", "b")] * 2
@@ -111,20 +64,20 @@ def test_a_stalled_site_costs_one_deadline_and_its_stale_reply_is_never_added():
     assert board.status.sites["c"].problem is None
 
 
-def test_a_site_that_restarts_whenever_it_is_asked_does_not_hold_the_round_up():
+def test_a_site_that_restarts_whenever_it_is_asked_does_not_hold_the_round_up(tmp_path):
     class Restarting(UnrulyGrid):
         def get_nodes(self):
             self.joined_at["c"] = str(len(self.sent_to("c")))
             return super().get_nodes()
 
-    grid = Restarting(c=ToyResponder(4))
+    grid = Restarting(tmp_path, c=ToyResponder(4))
     grid.stalled.add("c")
     assert ask(federation_on(grid)).sites == ("a", "b")
     assert len(grid.sent_to("c")) == 3
 
 
-def test_a_new_study_may_be_told_to_start_without_a_site():
-    grid, board = UnrulyGrid(c=ToyResponder(4)), Board()
+def test_a_new_study_may_be_told_to_start_without_a_site(tmp_path):
+    grid, board = UnrulyGrid(tmp_path, c=ToyResponder(4)), Board()
     grid.offline.add("c")
     federation = federation_on(grid, board, start_seconds=0)
     assert ask(federation).sites == ("a", "b")
@@ -135,17 +88,21 @@ def test_a_new_study_may_be_told_to_start_without_a_site():
     assert ask(federation_on(grid, board, resume_seconds=0)).sites == ("a", "b")
 
 
-def test_a_failing_site_is_asked_again_only_when_the_quorum_needs_it():
+def test_a_failing_site_is_asked_again_only_when_the_quorum_needs_it(tmp_path):
     spare, needed = Faulty(4, times=1), Faulty(4, times=2)
-    assert ask(federation_on(UnrulyGrid(c=spare), quorum=1)).sites == ("a", "b")
-    assert ask(federation_on(UnrulyGrid(c=needed), quorum=3)).sums.weights.tolist() == [7, 7, 7]
+    assert ask(federation_on(UnrulyGrid(tmp_path, c=spare), quorum=1)).sites == ("a", "b")
+    assert ask(federation_on(UnrulyGrid(tmp_path, c=needed), quorum=3)).sums.weights.tolist() == [
+        7,
+        7,
+        7,
+    ]
     assert (spare.asked, needed.asked) == (1, 3)
 
 
-def test_the_study_stops_when_too_many_sites_keep_failing():
+def test_the_study_stops_when_too_many_sites_keep_failing(tmp_path):
     hopeless = Faulty(2, times=99)
-    with pytest.raises(UserError, match=r"b sent NaN .* fewer sites than the 2 needed"):
-        ask(federation_on(UnrulyGrid(b=hopeless)))
+    with pytest.raises(UserError, match=r"b found NaN.* fewer sites than the 2 needed"):
+        ask(federation_on(UnrulyGrid(tmp_path, b=hopeless)))
     assert hopeless.asked == 3
 
 

@@ -57,7 +57,7 @@ def tables(folder):
 
 
 def test_the_papers_tables_are_written_for_any_sites(tmp_path):
-    plans = [SitePlan(name, patients=12, labelled=name != "c", population=SICK) for name in "abc"]
+    plans = [SitePlan(name, patients=20, labelled=name != "c", population=SICK) for name in "abc"]
     folders = [write_site(tmp_path / plan.name, plan) for plan in plans]
     tiny = {"rows": 32, "columns": 32, "rounds": 1, "steps": 1, "pairs": 2}
     run_paper(folders, changed(short_settings(tmp_path), forecast=tiny), 2, tmp_path / "out")

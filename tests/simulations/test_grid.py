@@ -30,7 +30,7 @@ def test_sites_answer_by_name_and_the_job_gets_their_total(tmp_path):
 
     total = run_apps({"b": Noting(2), "c": Noting(3), "a": Noting(1)}, one_round, tmp_path, [Shift])
     assert order == [1, 2, 3]
-    assert (total.sums.weights.tolist(), total.sums.patients) == ([15, 15], 3)
+    assert total.sums.weights == pytest.approx([15, 15], abs=1e-3) and total.sums.patients == 3
     assert total.releases["c"] == ToyRelease(number=3)
 
 
@@ -39,7 +39,7 @@ def test_sites_answer_by_name_and_the_job_gets_their_total(tmp_path):
     [
         (Raising(UserError("No GPU.")), UserError, "c: No GPU."),
         (Raising(ZeroDivisionError()), ZeroDivisionError, "at the site c"),
-        (ToyResponder(1e30), UserError, "c sent NaN or an impossibly large value"),
+        (ToyResponder(1e30), UserError, "c: the reply's weights has an impossible value"),
     ],
 )
 def test_one_failing_site_stops_the_run_by_name(tmp_path, bad, raised, told):

@@ -12,10 +12,11 @@ from flwr.clientapp import ClientApp
 from ocufed.errors import UserError
 from ocufed.kit import read_kit
 from ocufed.locks import locked
-from ocufed_client.app import Desk, client_app
+from ocufed_client.app import client_app
 from ocufed_client.connection.calls import Caller
 from ocufed_client.connection.node import SiteNode, probe
 from ocufed_client.connection.problems import Misdirected, Unreachable
+from ocufed_client.desk import Desk
 from ocufed_client.logs import log_to
 from ocufed_client.site import Site
 

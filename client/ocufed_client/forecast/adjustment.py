@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize_scalar
+from scipy.special import logit
 
 from ocufed.forecast.binning import TRAINING_BINS
 from ocufed.forecast.calibration import Curves, forecast_error
@@ -17,6 +18,7 @@ from ocufed.forecast.card import Adjustment
 from ocufed.messages import Array
 from ocufed_client.forecast.scored import Scored
 
+FEWEST_PATIENTS = 5  # of a scanner
 FEWEST_CONVERTERS = 4
 MOST_CONVERTED_AT_ENTRY = 0.5  # beyond this, the scanner itself looks like atrophy
 WIDEST_SHIFT = 8  # in logits of the forecast
@@ -57,9 +59,9 @@ def conversions_seen(scored: Scored, curves: Curves) -> Scored:
     Atrophy does not heal, so an eye converts at the visit from which its scans together speak
     most for atrophy. No single scan may outvote the others.
     """
-    visits, evidence = scored.visits, curves.stage.logit(scored.scores).clip(-3, 3)
+    visits, evidence = scored.visits, logit(curves.probability(scored.scores, 0)).clip(-3, 3)
     event, days = np.zeros(len(visits), bool), visits.days.copy()
-    for rows in np.split(np.arange(len(visits)), visits.first_of_eye[1:]):
+    for rows in np.split(np.arange(len(visits)), visits.first_of_eye)[1:]:
         from_here_on = evidence[rows][::-1].cumsum()[::-1]
         converts = from_here_on.max() > 0
         event[rows] = converts

@@ -18,10 +18,12 @@ from ocufed.messages import Attachments, Reply
 from ocufed_client.forecast.scored import Scored
 from ocufed_client.forecast.scorer import Scorer
 from ocufed_client.forecast.visits import Visits
+from ocufed_client.privacy.settings import Policy
 
 
 class Examiner:
-    def __init__(self, name: str, visits: Visits, scorer: Scorer) -> None:
+    def __init__(self, name: str, visits: Visits, scorer: Scorer, policy: Policy) -> None:
+        self._policy = policy
         self._name, self._visits, self._scorer = name, visits[visits.labelled], scorer
 
     def locate(self, request: LocateScores, weights: Attachments) -> Histogram:
@@ -29,7 +31,9 @@ class Examiner:
 
     def tabulate(self, request: Tabulate, weights: Attachments) -> Reply[Tables, Figures]:
         scored = self._scored(request, weights)
-        own = scored.own_figures(request.bins, request.card.calibration, self._rng(scored))
+        own = scored.own_figures(
+            request.bins, request.card.calibration, self._rng(scored), self._policy
+        )
         return Reply(scored.tables(request.bins), own)
 
     def resample(self, request: Resample, weights: Attachments) -> Shifts:
@@ -41,6 +45,7 @@ class Examiner:
 
     def _scored(self, request: EvaluationRequest[Any, Any], weights: Attachments) -> Scored:
         visits = self._visits.part(request.card.split, request.part)
+        visits = visits.of_at_least(self._policy.min_reply_patients)
         scores = self._scorer.scores(request.card.architecture, weights, visits.key)
         return Scored(visits, request.card.adjusted(scores, self._name, visits.scanner))
 

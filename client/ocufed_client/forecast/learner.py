@@ -7,6 +7,7 @@ import numpy as np
 
 from ocufed.forecast.binning import TRAINING_BINS
 from ocufed.forecast.card import Adjustment
+from ocufed.forecast.splits import Part, Split
 from ocufed.forecast.training_requests import (
     Adjust,
     Adjustments,
@@ -21,7 +22,7 @@ from ocufed.forecast.training_requests import (
     Validate,
     Verdict,
 )
-from ocufed.messages import Attachments
+from ocufed.messages import Array, Attachments
 from ocufed.model.network import flatten
 from ocufed_client.forecast import adjustment
 from ocufed_client.forecast.guard import judge
@@ -32,31 +33,30 @@ from ocufed_client.forecast.scorer import Scorer
 from ocufed_client.forecast.training import Batches, optimise, siamese_loss
 from ocufed_client.forecast.visits import Visits
 
-FEWEST_PATIENTS_OF_A_SCANNER = 5
-
 
 class Learner:
     """`visits` holds only the outcomes that may train the model, so no other can reach it."""
 
-    def __init__(self, name: str, visits: Visits, scorer: Scorer, sees_conversions: bool) -> None:
+    def __init__(
+        self, name: str, visits: Visits, scorer: Scorer, sees_conversions: bool, min_patients: int
+    ) -> None:
         self._name, self._visits, self._scorer = name, visits, scorer
-        self._sees_conversions = sees_conversions
+        self._sees_conversions, self._min_patients = sees_conversions, min_patients
 
     def census(self, request: TakeCensus) -> Census:
-        visits = self._visits.part(request.split, "training")
+        visits = self._part(request.split, "training")
         labelled = visits[visits.labelled].eyes
-        counts = visits.patients, labelled, visits.eyes - labelled, visits.converters
+        counts = visits.patients, labelled, visits.eyes - labelled, visits.converters, 0, 0
         return Census(*map(np.array, counts))
 
     def moments(self, request: SumMoments, weights: Attachments) -> Moments:
-        visits = self._visits.part(request.split, "training")
+        visits = self._part(request.split, "training", self._visits.labelled | request.label_free)
         images = self._scorer.images(request.architecture, weights, "branch")
-        used = visits[visits.labelled | request.label_free]
-        return sum_moments(images, used, request.zeros(weights))
+        return sum_moments(images, visits, request.zeros(weights))
 
     def train(self, request: Train, weights: Attachments) -> Update:
-        visits = self._visits.part(request.split, "training")
-        visits = visits[visits.labelled | (request.unlabelled_weight > 0)]
+        used = self._visits.labelled | (request.unlabelled_weight > 0)
+        visits = self._part(request.split, "training", used)
         sampler = PairSampler(visits, request.unlabelled_weight)
         if not sampler.pairs.size:
             return request.zeros(weights)
@@ -69,16 +69,16 @@ class Learner:
 
         labelled = visits[visits.labelled].eyes
         weight = labelled + request.unlabelled_weight * (visits.eyes - labelled)
-        change = weight * (flatten(images.network.branch()) - weights["branch"])
+        change = np.float32(weight) * (flatten(images.network.branch()) - weights["branch"])
         return Update(change, np.array(weight * loss), np.array(weight, float), np.array(labelled))
 
     def validate(self, request: Validate, weights: Attachments) -> Counts:
-        visits = self._visits[self._visits.labelled].part(request.split, request.part)
+        visits = self._part(request.split, request.part, self._visits.labelled)
         scored = Scored(visits, self._scorer.scores(request.architecture, weights, visits.key))
         return Counts(scored.table(TRAINING_BINS).counts, np.array(visits.converters))
 
     def guard(self, request: Guard, weights: Attachments) -> Verdict:
-        visits = self._visits[~self._visits.labelled].part(request.split, "validation")
+        visits = self._part(request.split, "validation", ~self._visits.labelled)
         scores = partial(self._scorer.scores, request.architecture, weights, visits.key)
         return judge(request, visits, scores("branch"), scores("reference"))
 
@@ -91,9 +91,14 @@ class Learner:
             by_scanner={
                 name: self._adjustment(request, weights, its_visits)
                 for name, its_visits in by_scanner.items()
-                if its_visits.patients >= FEWEST_PATIENTS_OF_A_SCANNER
+                if its_visits.patients >= max(adjustment.FEWEST_PATIENTS, self._min_patients)
             }
         )
+
+    def _part(self, split: Split, part: Part, among: Array | None = None) -> Visits:
+        """The scans behind a reply: none, if they are of too few patients."""
+        visits = self._visits if among is None else self._visits[among]
+        return visits.part(split, part).of_at_least(self._min_patients)
 
     def _adjustment(self, request: Adjust, weights: Attachments, visits: Visits) -> Adjustment:
         with_outcomes = visits.labelled.mean() >= 0.5

@@ -79,7 +79,7 @@ def _columns(
         "date": [scan.date and scan.date.isoformat() for scan in scans],
         "risk": calibration.risk(scores).round(8).tolist(),
         "risk_group": [RISK_GROUPS[at] for at in np.searchsorted(calibration.group_edges, scores)],
-        "p_converted": chances(0),
+        "p_converted": chances(0) if calibration.curves.stage else [None] * len(scans),
         **{f"p_{horizon:g}m": chances(horizon) for horizon in months},
         "scanner": [scan.scanner for scan in scans],
         "known_scanner": ["no" if card.shift(site, s.scanner) is None else "yes" for s in scans],

@@ -12,10 +12,7 @@ from ocufed.forecast.figures import REPLICATES, Figures, Shifts, Tables, measure
 from ocufed.forecast.tables import Bins, Table
 from ocufed.messages import Array
 from ocufed_client.forecast.visits import Visits
-
-# Figures on fewer than these would say too much about single patients.
-FEWEST_PATIENTS = 10
-FEWEST_CONVERTERS = 3
+from ocufed_client.privacy.settings import Policy
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,9 @@ class Scored:
 
     visits: Visits
     scores: Array
+
+    def __getitem__(self, rows: Array) -> "Scored":
+        return Scored(self.visits[rows], self.scores[rows])
 
     def histogram(self) -> Histogram:
         rungs = np.searchsorted(SCORE_LADDER, self.scores[~self.visits.converted])
@@ -63,15 +63,15 @@ class Scored:
         return Shifts(np.nan_to_num(shifts), np.isnan(shifts).astype(np.int64))
 
     def own_figures(
-        self, bins: Bins, calibration: Calibration, rng: np.random.Generator
+        self, bins: Bins, calibration: Calibration, rng: np.random.Generator, policy: Policy
     ) -> Figures:
         tables = self.tables(bins)
         if not tables.patients:
             return Figures.absent("The site has no outcomes for these patients.")
-        if tables.patients < FEWEST_PATIENTS or tables.converters < FEWEST_CONVERTERS:
+        if tables.patients < policy.min_patients or tables.converters < policy.min_events:
             return Figures.absent(
-                f"Withheld: the site has fewer than {FEWEST_PATIENTS} patients or "
-                f"{FEWEST_CONVERTERS} converting eyes in this part."
+                f"Withheld: the site has fewer than {policy.min_patients} patients or "
+                f"{policy.min_events} converting eyes in this part."
             )
         shifts = self.resample(self.table(coarse_bins(bins, calibration)), calibration, rng)
         return summarise(tables, bins, shifts, calibration)

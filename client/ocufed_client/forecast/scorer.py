@@ -1,6 +1,5 @@
 """The network that a site keeps warm, and the scores that it has already worked out."""
 
-import hashlib
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +10,7 @@ from ocufed.messages import Array, Attachments
 from ocufed.model.network import Network, unflatten
 from ocufed_client.forecast.images import Images
 from ocufed_client.preparing.store import ScanStore
+from ocufed_client.remembering import Remembered, fingerprint
 
 REMEMBERED_BRANCHES = 3  # the latest, the best and the reference
 
@@ -18,7 +18,8 @@ REMEMBERED_BRANCHES = 3  # the latest, the best and the reference
 class Scorer:
     def __init__(self, store: ScanStore, device: torch.device) -> None:
         self._store, self._device = store, device
-        self._remembered: dict[bytes, dict[int, float]] = {}
+        self._scores = Remembered[int](REMEMBERED_BRANCHES)
+        self._features = Remembered[int](1)
 
     def images(self, architecture: Architecture, weights: Attachments, role: str) -> Images:
         """The store, seen by the network with the trunk and the branch attached as `role`."""
@@ -30,16 +31,21 @@ class Scorer:
     def scores(
         self, architecture: Architecture, weights: Attachments, keys: Array, role: str = "branch"
     ) -> Array:
-        name = hashlib.sha256(architecture.model_dump_json().encode())
-        name.update(weights["trunk"].data)
-        name.update(weights[role].data)
-        known = self._remembered.pop(name.digest(), {})
-        self._remembered = dict(list(self._remembered.items())[1 - REMEMBERED_BRANCHES :])
-        self._remembered[name.digest()] = known
-        if new := [key for key in keys.tolist() if key not in known]:
-            scores = self.images(architecture, weights, role).scores(np.array(new))
-            known.update(zip(new, scores.tolist(), strict=True))
-        return np.array([known[key] for key in keys.tolist()])
+        def work_out(new: list[int]) -> list[float]:
+            return self.images(architecture, weights, role).scores(np.array(new)).tolist()
+
+        network = fingerprint(architecture, weights, role)
+        return np.array(self._scores.get(network, keys.tolist(), work_out))
+
+    def features(self, architecture: Architecture, weights: Attachments, keys: Array) -> Array:
+        """They outlast a change to the hyperplane alone."""
+
+        def work_out(new: list[int]) -> Array:
+            return self.images(architecture, weights, "branch").features(np.array(new))
+
+        encoder = {**weights, "branch": weights["branch"][: -architecture.features]}
+        found = self._features.get(fingerprint(architecture, encoder), keys.tolist(), work_out)
+        return np.array(found).reshape(len(keys), architecture.features)
 
 
 @lru_cache(maxsize=1)

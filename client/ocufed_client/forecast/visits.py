@@ -33,6 +33,10 @@ class Visits:
     def part(self, split: Split, part: Part) -> "Visits":
         return self[split.holds(part, self.lot)]
 
+    def of_at_least(self, patients: int) -> "Visits":
+        """All of them, or none if they are of fewer patients."""
+        return self[np.full(len(self), self.patients >= patients)]
+
     @property
     def converted(self) -> Array:
         return self.event & (self.days <= 0)

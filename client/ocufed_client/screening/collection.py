@@ -13,16 +13,12 @@ from ocufed_client.reading.scan import Skipped
 from ocufed_client.screening.store import PictureStore
 from ocufed_client.site import Site
 
-# Sums over fewer would say too much about single patients.
-FEWEST_PATIENTS = 10
-FEWEST_PATIENTS_OF_A_CLASS = 3
-
 MISPLACED = "not in <modality>/<class>/<patient>/, where the modality is oct or fundus"
 OTHER_MODALITY = "its header names another modality than its folder does"
 COPY = "a copy of another image of its class"
 CONFLICT = "the same image is also under another class; keep the right one"
-RARE_CLASS = f"its class has fewer than {FEWEST_PATIENTS_OF_A_CLASS} patients here"
-SMALL_SITE = f"the site has images of fewer than {FEWEST_PATIENTS} patients"
+RARE_CLASS = "its class has fewer patients here than policy.min_class_patients, by default 3"
+SMALL_SITE = "the site has images of fewer patients than policy.min_patients, by default 10"
 
 
 @dataclass(frozen=True)
@@ -85,10 +81,13 @@ def load_collection(site: Site) -> Collection:
     patients = _patients_by_class(images)
     if len(patients) > MAX_CLASSES:
         raise UserError(f"{folder} is over the limit of {MAX_CLASSES} classes. Check its layout.")
-    rare = {name for name, count in patients.items() if count < FEWEST_PATIENTS_OF_A_CLASS}
+    if site.settings.privacy:  # whether a patient counts must not depend on the others
+        return Collection(store, tuple(images), tuple(skipped))
+    policy = site.settings.policy
+    rare = {name for name, count in patients.items() if count < policy.min_class_patients}
     skipped += [Skipped(image.path, RARE_CLASS) for image in images if image.label in rare]
     images = [image for image in images if image.label not in rare]
-    if len({image.patient_id for image in images}) < FEWEST_PATIENTS:
+    if len({image.patient_id for image in images}) < policy.min_patients:
         skipped += [Skipped(image.path, SMALL_SITE) for image in images]
         images = []
     return Collection(store, tuple(images), tuple(skipped))

@@ -1,6 +1,5 @@
 """From stored pictures to the encoder's input, and from there to one feature vector each."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -9,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ocufed.forecast.recipe import Architecture
 from ocufed.messages import Array, Attachments
 from ocufed.model.network import unflatten
 from ocufed.screening.encoder import Encoder
-from ocufed.screening.recipe import EncoderArchitecture
 from ocufed.terminal import track
+from ocufed_client.remembering import Remembered, fingerprint
 from ocufed_client.screening.store import PictureStore
 
 REMEMBERED_BRANCHES = 2  # an increment's, and the one before
@@ -47,10 +47,12 @@ class Extractor:
 
     def __init__(self, store: PictureStore, device: torch.device) -> None:
         self.store, self._device = store, device
-        self._remembered: dict[bytes, dict[tuple[int, bool], Array]] = {}
+        self._features = {
+            mirrored: Remembered[int](REMEMBERED_BRANCHES) for mirrored in (False, True)
+        }
 
     def encoder(
-        self, architecture: EncoderArchitecture, weights: Attachments, role: str = "branch"
+        self, architecture: Architecture, weights: Attachments, role: str = "branch"
     ) -> Encoder:
         encoder = _warm_encoder(architecture, self._device)
         unflatten(weights["trunk"], encoder.trunk())
@@ -59,29 +61,25 @@ class Extractor:
 
     def features(
         self,
-        architecture: EncoderArchitecture,
+        architecture: Architecture,
         weights: Attachments,
         keys: Array,
         role: str = "branch",
         mirrored: bool = True,
     ) -> Array:
-        name = hashlib.sha256(architecture.model_dump_json().encode())
-        name.update(weights["trunk"].data)
-        name.update(weights[role].data)
-        known = self._remembered.pop(name.digest(), {})
-        self._remembered = dict(list(self._remembered.items())[1 - REMEMBERED_BRANCHES :])
-        self._remembered[name.digest()] = known
-        if new := [key for key in keys.tolist() if (key, mirrored) not in known]:
-            encoder = self.encoder(architecture, weights, role)
-            rows = read_features(encoder, self.store, new, mirrored)
-            known.update({(key, mirrored): row for key, row in zip(new, rows, strict=True)})
-        found = [known[key, mirrored] for key in keys.tolist()]
+        def work_out(new: list[int]) -> Array:
+            return read_features(
+                self.encoder(architecture, weights, role), self.store, new, mirrored
+            )
+
+        network = fingerprint(architecture, weights, role)
+        found = self._features[mirrored].get(network, keys.tolist(), work_out)
         return np.array(found, float).reshape(len(keys), architecture.features)
 
 
 @lru_cache(maxsize=1)
-def _warm_encoder(architecture: EncoderArchitecture, device: torch.device) -> Encoder:
+def _warm_encoder(architecture: Architecture, device: torch.device) -> Encoder:
     """One a process, so that simulated sites share it. Every use loads its own weights."""
     encoder = Encoder.blank(architecture).placed_on(device)
-    encoder.half_on_cpu = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    encoder.always_half = True
     return encoder

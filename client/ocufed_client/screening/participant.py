@@ -20,11 +20,8 @@ from ocufed.screening.requests import (
     TallyImages,
     TrainIncrement,
 )
-from ocufed_client.screening.collection import (
-    FEWEST_PATIENTS,
-    FEWEST_PATIENTS_OF_A_CLASS,
-    Collection,
-)
+from ocufed_client.privacy.settings import DEFAULT_POLICY, Policy
+from ocufed_client.screening.collection import Collection
 from ocufed_client.screening.comparison import compare
 from ocufed_client.screening.examples import Examples
 from ocufed_client.screening.features import Extractor
@@ -32,14 +29,21 @@ from ocufed_client.screening.training import Loss, continual_loss, train_round
 
 
 class ScreeningParticipant:
-    def __init__(self, name: str, collection: Collection, device: torch.device) -> None:
+    def __init__(
+        self,
+        name: str,
+        collection: Collection,
+        device: torch.device,
+        policy: Policy = DEFAULT_POLICY,
+    ) -> None:
+        self.policy = policy
         self.name, self.collection, self.device = name, collection, device
         self.extractor = Extractor(collection.store, device)
 
     def answer(self, request: ScreeningRequest[Any, Any], weights: Attachments) -> Reply[Any, Any]:
         if isinstance(request, CountImages):
             labels = self.examples(request, "training").label
-            counts = ImageCounts(np.bincount(labels, minlength=len(request.classes)))
+            counts = ImageCounts(np.bincount(labels, minlength=len(request.classes)), np.array(0))
             return Reply(counts, Offer(classes=tuple(self.collection.classes)))
         if not self.collection.images:
             return Reply(request.zeros(weights))
@@ -60,7 +64,9 @@ class ScreeningParticipant:
         raise TypeError(f"no answer to {type(request).__name__}")
 
     def examples(self, request: ScreeningRequest[Any, Any], part: Part) -> Examples:
-        return Examples.of(self.collection.images, request.classes, request.split, part)
+        """Those behind a reply: none, if they are of too few patients."""
+        examples = Examples.of(self.collection.images, request.classes, request.split, part)
+        return examples[np.full(len(examples), examples.patients >= self.policy.min_reply_patients)]
 
     def loss(self, request: TrainIncrement, weights: Attachments) -> Loss:
         return continual_loss(request, weights, self.device)
@@ -73,7 +79,7 @@ class ScreeningParticipant:
     def _tally(
         self, request: TallyImages, weights: Attachments
     ) -> Reply[Tallies, ScreeningFigures]:
-        examples, head = self.examples(request, "test"), weights["head"]
+        examples, head, policy = self.examples(request, "test"), weights["head"], self.policy
 
         def tallies(some: Examples) -> Tallies:
             features = self.extractor.features(request.architecture, weights, some.key)
@@ -81,12 +87,12 @@ class ScreeningParticipant:
             return Tallies.of(scores, some.label, some.patients)
 
         patients = [examples[examples.label == at].patients for at in range(len(request.classes))]
-        shown = examples[np.array(patients)[examples.label] >= FEWEST_PATIENTS_OF_A_CLASS]
-        if len(examples) and shown.patients < FEWEST_PATIENTS:
-            reason = f"Withheld: the site has fewer than {FEWEST_PATIENTS} test patients."
+        shown = examples[np.array(patients)[examples.label] >= policy.min_class_patients]
+        if len(examples) and shown.patients < policy.min_patients:
+            reason = f"Withheld: the site has fewer than {policy.min_patients} test patients."
             return Reply(tallies(examples), ScreeningFigures(reason=reason))
         total, own = tallies(examples), summarise(tallies(shown), request.classes)
         if len(shown) < len(examples):
-            reason = f"Classes with under {FEWEST_PATIENTS_OF_A_CLASS} test patients are left out."
+            reason = "Classes with too few test patients for the site's policy are left out."
             own = own.model_copy(update={"reason": reason})
         return Reply(total, own)

@@ -33,7 +33,7 @@ class Curves(Record):
     σ(scale·score + α·log t + β), with one α for the first year and one for later.
     """
 
-    stage: Stage
+    stage: Stage | None  # None for a model that was never shown a converted scan
     scale: PositiveFloat
     early_alpha: PositiveFloat
     late_alpha: PositiveFloat
@@ -41,7 +41,7 @@ class Curves(Record):
 
     def probability(self, scores: Array, months: float) -> Array:
         """Of having converted `months` after the scan; at 0, of having converted already."""
-        already = expit(self.stage.logit(scores))
+        already = expit(self.stage.logit(scores)) if self.stage else np.zeros_like(scores)
         if months == 0:
             return already
         alpha = self.early_alpha if months < 12 else self.late_alpha
@@ -94,7 +94,7 @@ def calibrate(validation: Table, training: Table | None = None) -> Calibration:
 
 def fit_curves(table: Table, steepest: float | None = None) -> Curves:
     """By maximum likelihood, with a weak pull that keeps the values finite on few events."""
-    stage = _fit_stage(table)
+    stage = _fit_stage(table) if table.converted.any() else None
 
     def curves(values: Array) -> Curves:
         scale, early, late = np.exp(values[:3])

@@ -13,13 +13,14 @@ from ocufed.messages import Array
 from ocufed.records import Record
 
 Label = Annotated[str, Field(max_length=200)]
+ANY_SCANNER = "any"  # for a site that has too few patients to name one under differential privacy
 
 
 class Adjustment(Record):
     """The shift that brings one scanner's scores onto the calibration's scale."""
 
     shift: float = Field(ge=-1000, le=1000)
-    basis: Literal["outcomes", "conversions seen", "unadapted model"]
+    basis: Literal["outcomes", "conversions seen", "unadapted model", "like case mix"]
 
 
 class Card(Record):
@@ -35,6 +36,8 @@ class Card(Record):
             for name, scanners in self.adjustments.items()
             if scanner in scanners
         }
+        if site not in found and (own := self.adjustments.get(site or "", {}).get(ANY_SCANNER)):
+            return own.shift
         return found.get(site or "", fmean(found.values())) if found else None
 
     def adjusted(self, scores: Array, site: str | None, scanners: Array) -> Array:

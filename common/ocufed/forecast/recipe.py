@@ -18,9 +18,11 @@ class Architecture(Record):
 
     encoder: EncoderName
     frozen_groups: int = Field(ge=0, le=100)
+    frozen_depthwise: bool
     rows: int = Field(ge=32, le=512)
     columns: int = Field(ge=32, le=512)
     features: int = Field(ge=1, le=4096)
+    depth_profile: bool = False  # whether the features end with the mean of each row of the scan
 
 
 class LossWeights(Record):
@@ -39,6 +41,7 @@ class Recipe(Record):
     rows: int = Field(ge=32, le=512)
     columns: int = Field(ge=32, le=512)
     frozen_groups: int = Field(ge=0, le=100)
+    frozen_depthwise: bool = False
     rounds: int = Field(ge=1, le=10_000)
     steps: int = Field(ge=1, le=MAX_STEPS)
     pairs: int = Field(ge=2, le=MAX_PAIRS)
@@ -50,7 +53,14 @@ class Recipe(Record):
 
 
 QUICK = Recipe(
-    rows=64, columns=128, frozen_groups=2, rounds=8, steps=30, pairs=16, learning_rate=5e-4
+    rows=64,
+    columns=128,
+    frozen_groups=2,
+    frozen_depthwise=True,
+    rounds=8,
+    steps=30,
+    pairs=16,
+    learning_rate=5e-4,
 )
 STANDARD = Recipe(
     rows=128, columns=224, frozen_groups=2, rounds=30, steps=50, pairs=16, learning_rate=2e-4

@@ -24,8 +24,7 @@ class Split(Record):
 
     def holds(self, part: Part, lots: Array) -> Array:
         """Whether each lot falls into `part`."""
-        training = self.test + self.validation
-        end = training + self.training_used * (1 - training)
+        _, _, training, end = self._bounds
         start, stop = {
             "test": (0, self.test),
             "validation": (self.test, training),
@@ -35,3 +34,13 @@ class Split(Record):
         }[part]
         turned = (lots - self.fold * self.test) % 1
         return (start <= turned) & (turned < stop)
+
+    @property
+    def edges(self) -> list[float]:
+        """The lots at which one part ends and another begins."""
+        return [(bound + self.fold * self.test) % 1 for bound in self._bounds]
+
+    @property
+    def _bounds(self) -> tuple[float, ...]:
+        training = self.test + self.validation
+        return 0, self.test, training, training + self.training_used * (1 - training)

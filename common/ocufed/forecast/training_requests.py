@@ -22,19 +22,21 @@ ALARMS = ("collapsed", "drifted", "lost the order of visits")
 
 @dataclass(frozen=True)
 class Census(Sums):
-    """Of training patients."""
+    """Of training patients. A site with differential privacy counts only itself."""
 
     patients: Array
     labelled_eyes: Array
     unlabelled_eyes: Array
     converters: Array
+    private_sites: Array  # that have budget left
+    private_outcomes: Array  # those of them that have an outcome sheet to train on
 
 
 class TakeCensus(Request[Census, Release]):
     split: Split
 
     def zeros(self, attachments: Attachments) -> Census:
-        return Census(NONE, NONE, NONE, NONE)
+        return Census(NONE, NONE, NONE, NONE, NONE, NONE)
 
 
 class NetworkRequest(Request[S, R]):
@@ -84,7 +86,9 @@ class Train(NetworkRequest[Update, Release]):
     unlabelled_weight: float = Field(ge=0, le=1)
 
     def zeros(self, attachments: Attachments) -> Update:
-        return Update(np.zeros_like(attachments["branch"]), np.array(0.0), np.array(0.0), NONE)
+        return Update(
+            np.zeros(attachments["branch"].shape, np.float32), np.array(0.0), np.array(0.0), NONE
+        )
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """A timm encoder, split into a frozen trunk and a branch that travels."""
 
+from functools import cache
 from typing import Self
 
 import timm
 import torch
 from timm.models import group_parameters
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 from torch.nn.utils import parameters_to_vector
 
 from ocufed.errors import UserError
@@ -14,6 +16,7 @@ from ocufed.forecast.recipe import Architecture
 from ocufed.messages import Array
 
 MAX_WEIGHTS = 400_000_000
+PROFILE_WEIGHT = 4
 
 
 class Backbone(nn.Module):
@@ -27,21 +30,25 @@ class Backbone(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.encoder = encoder
-        self.half_on_cpu = False
+        self.always_half = False
         groups = group_parameters(encoder, encoder.group_matcher(coarse=True))  # type: ignore[operator]
         for _, names in sorted(groups.items())[: architecture.frozen_groups]:
             for name in names:
                 encoder.get_parameter(name).requires_grad_(False)
+        if architecture.frozen_depthwise:  # their gradients take a third of a CPU's time
+            for layer in encoder.modules():
+                if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
+                    layer.requires_grad_(False)
         self.eval()
 
     def placed_on(self, device: torch.device) -> Self:
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def features(self, images: Tensor) -> Tensor:
-        """f. A GPU computes it in half precision, where that has float32's range."""
-        half = self.half_on_cpu
-        if images.is_cuda:
-            half = torch.cuda.is_bf16_supported(including_emulation=False)
+        """f. Training is in bfloat16 where the device has it, and so is all work on a GPU."""
+        half = has_bfloat16(images.device.type) and (
+            images.is_cuda or self.always_half or torch.is_grad_enabled()
+        )
         images = (images - 0.45) / 0.225  # ImageNet's grey
         with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
             return self.encoder(images.contiguous(memory_format=torch.channels_last)).float()
@@ -71,8 +78,24 @@ class Network(Backbone):
     def blank(cls, architecture: Architecture) -> "Network":
         return cls(architecture, blank_encoder(architecture))
 
+    def features(self, images: Tensor) -> Tensor:
+        """An encoder that is never trained pools away depth, in which a flattened scan shows
+        drusen and thinning. The profile puts that back, on a scale that suits any encoder."""
+        features = super().features(images)
+        if not self.architecture.depth_profile:
+            return features
+        profile = PROFILE_WEIGHT * images.mean(dim=(1, 3)) / images.shape[2] ** 0.5
+        return torch.cat([normalize(features), profile], dim=1)
+
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))
+
+
+@cache
+def has_bfloat16(device_type: str) -> bool:
+    if device_type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device_type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def blank_encoder(architecture: Architecture) -> nn.Module:
@@ -94,6 +117,11 @@ def create_encoder(name: str, size: tuple[int, int], **options: object) -> nn.Mo
     if getattr(timm.models.get_pretrained_cfg(name.split(".")[0]), "fixed_input_size", False):
         options["img_size"] = size
     return timm.create_model(name, num_classes=0, **options)  # type: ignore[arg-type]
+
+
+def hyperplane(branch: Array, architecture: Architecture) -> Array:
+    """A view of w, which comes last in a forecast's flattened branch."""
+    return branch[-architecture.features :]
 
 
 def flatten(tensors: dict[str, Tensor]) -> Array:

@@ -3,10 +3,10 @@
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from ocufed.forecast.figures import Share
+from ocufed.forecast.recipe import Architecture
 from ocufed.forecast.splits import Split
 from ocufed.records import Record
 from ocufed.screening.classes import Classes
-from ocufed.screening.recipe import EncoderArchitecture
 
 
 class Recall(Record):
@@ -27,7 +27,7 @@ class IncrementReport(Record):
 
 
 class ScreeningCard(Record):
-    architecture: EncoderArchitecture
+    architecture: Architecture
     split: Split  # says which patients the model has never seen
     increments: tuple[IncrementReport, ...] = Field(min_length=1)
     temperature: PositiveFloat  # turns the head's logits into calibrated probabilities

@@ -3,22 +3,15 @@
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ocufed.forecast.recipe import Architecture
 from ocufed.model.network import Backbone, blank_encoder
-from ocufed.screening.recipe import EncoderArchitecture
 
 
 class Encoder(Backbone):
-    def __init__(self, architecture: EncoderArchitecture, encoder: nn.Module) -> None:
-        super().__init__(architecture, encoder)
-        if architecture.frozen_depthwise:  # their gradients take a third of a CPU's time
-            for layer in encoder.modules():
-                if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
-                    layer.requires_grad_(False)
-
     @classmethod
-    def blank(cls, architecture: EncoderArchitecture) -> Self:
+    def blank(cls, architecture: Architecture) -> Self:
         return cls(architecture, blank_encoder(architecture))
 
     @property

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ocufed.forecast.recipe import Architecture, Weight
+from ocufed.forecast.recipe import Weight
 from ocufed.records import Record
 from ocufed.screening.classes import MAX_CLASSES, Classes
 
@@ -14,10 +14,6 @@ MAX_STEPS_A_CLASS = 500
 OneOrMore = Annotated[
     Classes, BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 ]
-
-
-class EncoderArchitecture(Architecture):
-    frozen_depthwise: bool
 
 
 class ContinualWeights(Record):

@@ -7,13 +7,13 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from ocufed.forecast.figures import Share
-from ocufed.forecast.recipe import MAX_STEPS
+from ocufed.forecast.recipe import MAX_STEPS, Architecture
 from ocufed.forecast.splits import Split
 from ocufed.messages import Array, Attachments, R, Release, Request, S, Sums
 from ocufed.screening.classes import MAX_CLASSES, Classes
 from ocufed.screening.figures import ScreeningFigures, Tallies
 from ocufed.screening.gaussians import ClassMoments
-from ocufed.screening.recipe import ContinualWeights, EncoderArchitecture
+from ocufed.screening.recipe import ContinualWeights
 
 TEMPERATURES = np.geomspace(0.25, 1024, 73)
 DISTANCE_EDGES = np.geomspace(1e-2, 1e8, 512)
@@ -27,6 +27,7 @@ class ScreeningRequest(Request[S, R]):
 @dataclass(frozen=True)
 class ImageCounts(Sums):
     images: Array  # of training patients, by class
+    private_sites: Array  # that hold one of the classes, and count noised patients for images
 
 
 class Offer(Release):
@@ -37,14 +38,14 @@ class Offer(Release):
 
 class CountImages(ScreeningRequest[ImageCounts, Offer]):
     def zeros(self, attachments: Attachments) -> ImageCounts:
-        return ImageCounts(np.zeros(len(self.classes), np.int64))
+        return ImageCounts(np.zeros(len(self.classes), np.int64), np.array(0))
 
     def parse_release(self, text: str) -> Offer:
         return Offer.model_validate_json(text)
 
 
 class EncoderRequest(ScreeningRequest[S, R]):
-    architecture: EncoderArchitecture
+    architecture: Architecture
 
 
 class SumClassMoments(EncoderRequest[ClassMoments, Release]):

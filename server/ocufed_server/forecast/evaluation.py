@@ -6,6 +6,7 @@ from typing import Any, Literal
 from ocufed.forecast.binning import coarse_bins, fine_bins
 from ocufed.forecast.evaluation_requests import LocateScores, Resample, Tabulate
 from ocufed.forecast.figures import Figures, summarise
+from ocufed.forecast.private_requests import ScorePrivately
 from ocufed.forecast.tables import Table
 from ocufed.messages import Federation
 from ocufed.model.file import Model
@@ -38,10 +39,13 @@ def evaluate(
     card, network = model.card, model.network
     weights = {"trunk": flatten(network.trunk()), "branch": flatten(network.branch())}
     subject: dict[str, Any] = {"round": round, "card": card, "part": part}
+    private = federation.ask(ScorePrivately(**subject), weights).releases
     located = federation.ask(LocateScores(**subject), weights)
     if not located.sums.counts.any():
-        absent = Figures.absent("No site has outcomes for these patients.")
-        return Evaluation(part=part, pooled=absent, sites=dict.fromkeys(located.sites, absent))
+        which = " without differential privacy" if private else ""
+        absent = Figures.absent(f"No site{which} has outcomes for these patients.")
+        sites = dict.fromkeys(located.sites, absent) | dict(private)
+        return Evaluation(part=part, pooled=absent, sites=sites)
 
     bins = fine_bins(located.sums.counts, card.calibration)
     coarse = coarse_bins(bins, card.calibration)
@@ -59,7 +63,7 @@ def evaluate(
     return Evaluation(
         part=part,
         pooled=summarise(tabulated.sums, bins, shifts, card.calibration),
-        sites=dict(tabulated.releases),
+        sites=dict(sorted({**tabulated.releases, **private}.items())),
         calibration=calibration_by_horizon(table, card.calibration),
         kaplan_meier=kaplan_meier_by_group(table, card.calibration),
     )

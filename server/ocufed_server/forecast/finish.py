@@ -7,6 +7,7 @@ from ocufed.forecast.card import Card
 from ocufed.forecast.tables import Table
 from ocufed.forecast.training_requests import Adjust, Validate
 from ocufed.messages import Attachments, Federation
+from ocufed_server.forecast.private_calibration import private_calibration
 from ocufed_server.forecast.progress import Progress, Weights
 from ocufed_server.forecast.rounds import NO_OUTCOMES
 
@@ -20,7 +21,7 @@ def final_card(federation: Federation, progress: Progress, weights: Weights) -> 
     calibration = known.calibration if known else inherited
     calibration = calibration or _calibrated(federation, progress, best)
     before = calibration
-    if progress.reference.round != progress.best.round:
+    if progress.reference.round != progress.best.round and not progress.architecture.depth_profile:
         before = inherited or _calibrated(federation, progress, weights.attach(weights.reference))
 
     request = Adjust(
@@ -39,6 +40,8 @@ def final_card(federation: Federation, progress: Progress, weights: Weights) -> 
 
 
 def _calibrated(federation: Federation, progress: Progress, weights: Attachments) -> Calibration:
+    if progress.architecture.depth_profile:
+        return private_calibration(federation, progress, weights)
     validation = federation.ask(Validate(**progress.subject()), weights).sums
     table = Table(TRAINING_BINS, validation.scans)
     if validation.converters >= ENOUGH_CONVERTERS:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+import torch
+
 from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.forecast.calibration import Calibration
@@ -25,6 +28,7 @@ class RoundReport(Record):
     label_free: bool = False
     validation_cindex: float | None = None
     visit_order: float | None = None  # the share of unlabelled pairs that are scored in order
+    noised_sites: int = 0  # whose gradients came under differential privacy
     alarms: tuple[str, ...] = ()  # of the guard, which undid the round's label-free training
 
     def __str__(self) -> str:
@@ -34,6 +38,7 @@ class RoundReport(Record):
             "unlabelled visits in order": self.visit_order,
         }
         known = [f"{name} {value:.3f}" for name, value in figures.items() if value is not None]
+        known += [f"noised gradients from {self.noised_sites}"] if self.noised_sites else []
         return ", ".join(known) or "done"
 
 
@@ -69,13 +74,19 @@ class Progress(Record):
 
 @dataclass(frozen=True)
 class Weights:
+    """Branches travel in 16 bits. `latest` keeps 32, so that small updates add up."""
+
     trunk: Array
     latest: Array
     best: Array
     reference: Array
 
     def attach(self, branch: Array) -> Attachments:
-        return {"trunk": self.trunk, "branch": branch}
+        return {"trunk": self.trunk, "branch": halved(branch)}
+
+
+def halved(branch: Array) -> Array:
+    return branch if branch.dtype == np.float16 else torch.from_numpy(branch).half().numpy()
 
 
 def save_checkpoint(folder: Path, progress: Progress, weights: Weights) -> None:
@@ -99,6 +110,6 @@ def load_checkpoint(folder: Path, settings: StudySettings) -> tuple[Progress, We
 
 def _fixed(settings: StudySettings) -> dict[str, Any]:
     # The files are read once, at the start, and may move with the study's folder.
-    free = {"federation", "forecast", "preset", "encoder_weights", "start_from"}
+    free = {"federation", "forecast", "screening", "preset", "encoder_weights", "start_from"}
     forecast = settings.forecast.model_dump(exclude={"rounds"})
     return settings.model_dump(exclude=free) | {f"forecast.{k}": v for k, v in forecast.items()}

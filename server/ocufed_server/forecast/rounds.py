@@ -26,10 +26,12 @@ from ocufed.model.network import Network, flatten, unflatten
 from ocufed.terminal import note
 from ocufed_server.forecast import schedule
 from ocufed_server.forecast.closed_form import set_head
-from ocufed_server.forecast.progress import Progress, RoundReport, Standing, Weights
+from ocufed_server.forecast.private_rounds import with_private_step
+from ocufed_server.forecast.progress import Progress, RoundReport, Standing, Weights, halved
 
 # Two rounds' CcI differ by about this much by chance, over the root of the converting eyes.
 CHANCE = 0.06
+FINE_TUNING = 0.2  # of the learning rate, for a model that is trained already
 POLL_SECONDS = 2
 NO_OUTCOMES = "No site with outcomes is answering. Run again when one is back."
 
@@ -47,6 +49,7 @@ class Round:
             branch, report = self._solve()
         else:
             branch, report = self._train(label_free=self.progress.adapting and begun)
+        branch, noised = with_private_step(self.federation, self.progress, self.weights, branch)
         standing = self._validate(branch, self.number)
 
         if report.label_free:
@@ -57,7 +60,9 @@ class Round:
             branch, _ = self._train(label_free=False)
             standing = self._validate(branch, self.number)
 
-        report = report.model_copy(update={"validation_cindex": standing.cindex})
+        report = report.model_copy(
+            update={"validation_cindex": standing.cindex, "noised_sites": noised}
+        )
         self.progress = self.progress.changed(rounds=(*self.progress.rounds, report))
         self.weights = replace(self.weights, latest=branch)
         self._keep_if_best(standing)
@@ -77,11 +82,13 @@ class Round:
     def _train(self, label_free: bool) -> tuple[Array, RoundReport]:
         recipe, latest = self.settings.forecast, self.weights.latest
         first = schedule.first_training_round(self.settings)
+        rates = schedule.learning_rates(recipe, self.number, first)
+        gentleness = FINE_TUNING if self.settings.start_from else 1
         for _ in range(self.settings.federation.attempts):
             census = self._census()
             request = Train(
                 seed=self.settings.seed,
-                learning_rates=schedule.learning_rates(recipe, self.number, first),
+                learning_rates=[gentleness * rate for rate in rates],
                 pairs=recipe.pairs,
                 losses=recipe.losses,
                 unlabelled_weight=_unlabelled_weight(census) if label_free else 0,
@@ -159,9 +166,10 @@ class Round:
             keep = standing.cindex >= top - CHANCE / math.sqrt(max(standing.converters, 1))
             top = max(top, standing.cindex)
         self.progress = self.progress.changed(best=standing if keep else best, top_cindex=top)
-        if keep and not np.array_equal(self.weights.best, self.weights.latest):
+        latest = halved(self.weights.latest)
+        if keep and not np.array_equal(self.weights.best, latest):
             self.progress = self.progress.changed(card=None)
-            self.weights = replace(self.weights, best=self.weights.latest)
+            self.weights = replace(self.weights, best=latest)
 
 
 def _unlabelled_weight(census: Census) -> float:

@@ -9,37 +9,57 @@ from ocufed.messages import Federation
 from ocufed.model.file import load_model
 from ocufed.model.network import Network, create_encoder, flatten
 from ocufed.settings import StudySettings
-from ocufed_server.forecast.progress import Progress, Standing, Weights
+from ocufed.terminal import note
+from ocufed_server.forecast.progress import Progress, Standing, Weights, halved
 
 
 def start(federation: Federation, settings: StudySettings) -> tuple[Progress, Weights]:
     counted = federation.ask(TakeCensus(round=0, split=settings.split), {})
     census, sites = counted.sums, ", ".join(counted.sites)
-    if not census.patients:
-        raise UserError(f"There are too few patients to train on at {sites}.")
+    if not (census.patients or census.private_sites):
+        raise UserError(
+            f"There are too few patients to train on at {sites}, or their policy or a spent "
+            "privacy budget keeps them out."
+        )
     if settings.start_from:
         model = load_model(settings.start_from)
         network, card = model.network, model.card
-    elif not census.converters:
+    elif census.converters:
+        network, card = pretrained_network(settings), None
+    elif census.private_outcomes:
+        note("All outcomes are under differential privacy, so only the hyperplane is trained.")
+        network, card = _frozen(pretrained_network(settings)), None
+    else:
         raise UserError(
             f"No training patient at {sites} has an outcome with a conversion after a scan. Add "
-            "a site with outcomes, or name a finished model as 'start_from' in study.yaml."
+            "a site with outcomes (and, if it has a privacy budget, some left), or name a "
+            "finished model as 'start_from' in study.yaml."
         )
-    else:
-        network, card = pretrained_network(settings), None
+    calibrates_privately = network.architecture.depth_profile and census.private_outcomes
 
     first = Standing(round=0, calibration=card.calibration if card else None)
     progress = Progress(
         settings=settings,
         architecture=network.architecture,
-        labelled=bool(census.converters),
+        labelled=bool(census.converters or calibrates_privately),
         adapting=settings.forecast.adapt,
         best=first,
         reference=first,
         card=card,
     )
     branch = flatten(network.branch())
-    return progress, Weights(flatten(network.trunk()), branch, branch, branch)
+    return progress, Weights(flatten(network.trunk()), branch, halved(branch), halved(branch))
+
+
+def _frozen(network: Network) -> Network:
+    """With all of the encoder in the trunk, and the depth profile beside its features."""
+    before = network.architecture
+    changes = {
+        "frozen_groups": 100,
+        "depth_profile": True,
+        "features": before.features + before.rows,
+    }
+    return Network(before.model_copy(update=changes), network.encoder)
 
 
 def pretrained_network(settings: StudySettings) -> Network:
@@ -63,6 +83,7 @@ def pretrained_network(settings: StudySettings) -> Network:
     architecture = Architecture(
         encoder=settings.encoder,
         frozen_groups=recipe.frozen_groups,
+        frozen_depthwise=recipe.frozen_depthwise,
         rows=recipe.rows,
         columns=recipe.columns,
         features=features,

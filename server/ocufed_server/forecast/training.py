@@ -8,6 +8,7 @@ from ocufed.model.network import Network, unflatten
 from ocufed.settings import StudySettings
 from ocufed.terminal import note, track
 from ocufed_server.forecast.finish import final_card
+from ocufed_server.forecast.private_rounds import MAX_ROUNDS, private_round
 from ocufed_server.forecast.progress import Progress, load_checkpoint, save_checkpoint
 from ocufed_server.forecast.rounds import Round
 from ocufed_server.forecast.start import start
@@ -15,11 +16,15 @@ from ocufed_server.forecast.start import start
 
 def train(federation: Federation, settings: StudySettings, folder: Path) -> tuple[Model, Progress]:
     progress, weights = load_checkpoint(folder, settings) or start(federation, settings)
-    rounds = settings.forecast.rounds
+    is_private = progress.architecture.depth_profile
+    rounds = min(settings.forecast.rounds, MAX_ROUNDS) if is_private else settings.forecast.rounds
     for number in track(range(len(progress.rounds) + 1, rounds + 1), "Rounds"):
         if not (progress.labelled or progress.adapting):
             break  # nothing is left to learn from
-        progress, weights = Round(federation, progress, weights).run()
+        if is_private:
+            progress, weights = private_round(federation, progress, weights)
+        else:
+            progress, weights = Round(federation, progress, weights).run()
         save_checkpoint(folder, progress, weights)
         federation.round_finished(number)
         note(f"Round {number} of {rounds}: {progress.rounds[-1]}")

@@ -7,6 +7,7 @@ from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.forecast.card import Adjustment, Card
 from ocufed.records import Record
+from ocufed.requests import PrivacySpent
 from ocufed.screening.card import IncrementReport
 from ocufed_server.forecast.evaluation import Evaluation
 from ocufed_server.forecast.progress import Progress, RoundReport
@@ -41,6 +42,7 @@ class Metrics(Record):
     training: Training | None = None  # of the forecast
     screening: ScreeningEvaluation | None = None
     kept_aside: IncrementReport | None = None  # the increment at which the study stopped
+    privacy: dict[str, PrivacySpent] = {}
 
     @classmethod
     def read(cls, path: Path) -> Self:

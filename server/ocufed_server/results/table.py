@@ -57,6 +57,9 @@ def print_results(metrics: Metrics) -> None:
         print_table(overview(metrics.screening))
         for reason in screening_reasons(metrics.screening):
             stdout.print(reason, soft_wrap=True)
+    for name, spent in metrics.privacy.items():
+        if spent.epsilon is not None:
+            stdout.print(f"{name} has spent epsilon {spent.epsilon:.2f} of {spent.budget:g}.")
 
 
 def print_table(text: TextTable) -> None:

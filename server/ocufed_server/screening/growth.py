@@ -75,4 +75,4 @@ def _recalls(report: IncrementReport) -> str:
         for name, recall in report.recall.items()
         if recall.after is not None
     ]
-    return f"Recall on validation patients: {', '.join(changes)}."
+    return f"Recall on validation patients: {', '.join(changes) or 'not measured'}."

@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 
 from ocufed.errors import UserError
-from ocufed.forecast.recipe import MAX_STEPS
+from ocufed.forecast.recipe import MAX_STEPS, Architecture
 from ocufed.messages import Array, Attachments, Federation
 from ocufed.model.network import flatten, unflatten
 from ocufed.screening.card import IncrementReport, ScreeningCard
 from ocufed.screening.encoder import Encoder
 from ocufed.screening.gaussians import ClassMoments, Gaussians
-from ocufed.screening.recipe import EncoderArchitecture
 from ocufed.screening.requests import CompareVersions, Comparison, SumClassMoments, TrainIncrement
 from ocufed.screening.screener import Screener
 from ocufed.settings import StudySettings
-from ocufed.terminal import track
+from ocufed.terminal import note, track
 from ocufed_server.forecast.start import pretrained_network
 from ocufed_server.screening import verdict
 from ocufed_server.screening.offers import count_images
@@ -50,23 +49,29 @@ class Increment:
         self.sites: set[str] = set()
 
     def run(self) -> Screener:
-        images = count_images(self.federation, self.classes, self.split, self.round)
+        counted = count_images(self.federation, self.classes, self.split, self.round)
         features = self._fit_features()
         head = self.first_head(features).astype(np.float32)
-        if self.recipe.rounds:
-            head = self._train(head, features, images)
+        if counted.private_sites:  # they can pay for their classes' means only once
+            note("A site with differential privacy holds a class, so the encoder stays as it is.")
+        elif self.recipe.rounds:
+            head = self._train(head, features, counted.images)
             features = self._fit_features()
         head = self.final_head(features, head).astype(np.float32)
         encoder = Encoder.blank(self.architecture)
         unflatten(self.weights["trunk"], encoder.trunk())
         unflatten(self.weights["branch"], encoder.branch())
-        return Screener(encoder, head, features, self._card(self._compare(head, features)))
+        compared = self._compare(head, features)
+        if not (compared.images.any() or counted.private_sites):
+            raise UserError(
+                f"No validation patient has images of {', '.join(self.classes)}. Add more "
+                "patients, or raise 'split.validation' in study.yaml."
+            )
+        return Screener(encoder, head, features, self._card(compared, features))
 
     def first_head(self, features: Gaussians) -> Array:
         """The closed form, softened: as it stands, it leaves training images almost no loss."""
-        apart = features.distances(features.means) + np.diag(np.full(len(self.classes), np.inf))
-        margin = max(np.median(apart.min(axis=1)) / 2, 1e-6)
-        return features.head() * min(MARGIN * self.recipe.losses.temperature / margin, 1)
+        return features.head() * min(MARGIN * self.recipe.losses.temperature / _margin(features), 1)
 
     def final_head(self, features: Gaussians, trained: Array) -> Array:
         """The closed form again. Unlike the trained head, it favours no site and no new class."""
@@ -130,14 +135,9 @@ class Increment:
         total = self.federation.ask(CompareVersions(old=self.old, **self._subject), attached)
         if absent := self.sites - set(total.sites):  # damage to their classes would go unseen
             raise _dropped_out(", ".join(sorted(absent)))
-        if not total.sums.images.any():
-            raise UserError(
-                f"No validation patient has images of {', '.join(self.classes)}. Add more "
-                "patients, or raise 'split.validation' in study.yaml."
-            )
         return total.sums
 
-    def _card(self, compared: Comparison) -> ScreeningCard:
+    def _card(self, compared: Comparison, features: Gaussians) -> ScreeningCard:
         report = IncrementReport(
             version=len(self.history) + 1,
             added=self.added,
@@ -146,24 +146,35 @@ class Increment:
             recall=verdict.recalls(compared, self.classes),
             damage=verdict.damage(compared, self.classes, self.recipe),
         )
+        if compared.images.any():
+            temperature, familiar = (
+                verdict.temperature(compared),
+                verdict.familiar_distance(compared),
+            )
+        else:  # only private sites took part, so the Gaussians are all there is to go by
+            temperature, familiar = max(_margin(features) / MARGIN, 1), 2 * len(features.covariance)
         return ScreeningCard(
             architecture=self.architecture,
             split=self.split,
             increments=(*self.history, report),
-            temperature=verdict.temperature(compared),
-            familiar_distance=verdict.familiar_distance(compared),
+            temperature=temperature,
+            familiar_distance=familiar,
         )
 
 
-def _pretrained(settings: StudySettings) -> tuple[EncoderArchitecture, Encoder]:
+def _margin(features: Gaussians) -> float:
+    """In the closed form's logits, between a typical class's mean and the nearest other class."""
+    apart = features.distances(features.means) + np.diag(np.full(len(features.means), np.inf))
+    return max(float(np.median(apart.min(axis=1))) / 2, 1e-6)
+
+
+def _pretrained(settings: StudySettings) -> tuple[Architecture, Encoder]:
     recipe = settings.screening
-    shape = {"rows": recipe.size, "columns": recipe.size, "frozen_groups": recipe.frozen_groups}
+    shape = {"rows": recipe.size, "columns": recipe.size}
+    shape |= recipe.model_dump(include={"frozen_groups", "frozen_depthwise"})
     resized = settings.model_copy(update={"forecast": settings.forecast.model_copy(update=shape)})
     network = pretrained_network(resized)
-    architecture = EncoderArchitecture(
-        **network.architecture.model_dump(), frozen_depthwise=recipe.frozen_depthwise
-    )
-    return architecture, Encoder(architecture, network.encoder)
+    return network.architecture, Encoder(network.architecture, network.encoder)
 
 
 def _refreshed(z: Gaussians, seen: ClassMoments) -> Gaussians:

@@ -27,6 +27,10 @@ from ocufed_sim.synthetic.site import SitePlan
 
 UNSEEN_SEED = 1_000_000
 
+RESULT_HEADER = (
+    *("study", "site", "CcI", "best possible", "observed, 12 months"),
+    *("forecast / observed, 12 months", "24 months"),
+)
 # What differs at the unlabelled site.
 SCENARIOS: dict[str, dict[str, Any]] = {
     "adapted": {},
@@ -74,11 +78,10 @@ def run_adaptation(
             for plan in plans:
                 results[arm, plan.name].append(bench.result(model, plan))
 
-    header = ("study", "site", "CcI", "best possible", "observed, 12 months")
     figures = markdown_table(
         f"Unseen synthetic patients: mean of {seeds} seeds (lowest to highest)",
-        (*header, "forecast / observed, 12 months", "24 months"),
-        ([*key, *_cells(by_seed)] for key, by_seed in results.items()),
+        RESULT_HEADER,
+        ([*key, *result_cells(by_seed)] for key, by_seed in results.items()),
     )
     differences = markdown_table(
         "Paired differences in CcI",
@@ -102,14 +105,18 @@ def _arms(
     yield "with its labels", [*sources, replace(bench.hospital(plan), labelled=True)], [plan]
     for name, changes in SCENARIOS.items():
         target = replace(plan, **changes)
-        yield name, [*sources, bench.hospital(target)], [*source_plans, target]
+        yield (
+            name,
+            [*sources, bench.hospital(target)],
+            [*source_plans, target] if not changes else [target],
+        )
 
 
 def _scores(results: list[Result]) -> list[Scored]:
     return [result.scored for result in results]
 
 
-def _cells(by_seed: list[Result]) -> list[str]:
+def result_cells(by_seed: list[Result]) -> list[str]:
     table = quantile_table(by_seed[0].scored)
     observed = np.array([metrics.observed_rate(table, months) for months in (12, 24)])
     ratios = np.array([result.forecast for result in by_seed]) / observed

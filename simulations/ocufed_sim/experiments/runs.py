@@ -9,7 +9,7 @@ import numpy as np
 
 from ocufed.files import write_atomically
 from ocufed.forecast.splits import Part, Split
-from ocufed.messages import Array
+from ocufed.messages import Answering, Array
 from ocufed.model.file import load_model
 from ocufed.settings import StudySettings, merged
 from ocufed.terminal import note
@@ -17,9 +17,12 @@ from ocufed_client.cohort import Cohort, load_cohort
 from ocufed_client.forecast.devices import choose_device
 from ocufed_client.forecast.images import Images
 from ocufed_client.forecast.participant import Participant
+from ocufed_client.forecast.private.participant import PrivateParticipant
 from ocufed_client.forecast.scored import Scored
 from ocufed_client.forecast.visits import Visits, list_visits
 from ocufed_client.preparing.store import ScanStore
+from ocufed_client.privacy.budget import Budget
+from ocufed_client.privacy.settings import Privacy
 from ocufed_client.site import open_site
 from ocufed_server.forecast.progress import CHECKPOINT_FILE
 from ocufed_server.forecast.training import train
@@ -31,11 +34,19 @@ class Hospital:
     name: str
     cohort: Cohort
     labelled: bool  # whether its outcomes train the model
+    privacy: Privacy | None = None
 
     @classmethod
     def open(cls, folder: Path, state: Path) -> "Hospital":
         site = open_site(folder, state)
         return cls(site.name, load_cohort(site), site.settings.outcomes_use == "train")
+
+    def participant(self, state: Path) -> Answering:
+        own = self.name, self.cohort, self.labelled, choose_device(None)
+        if not self.privacy:
+            return Participant(*own)
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return PrivateParticipant(*own, Budget(self.privacy, state, "forecast", tasks=1))
 
     def visits(self, split: Split, part: Part) -> Visits:
         """The scans that there is something to forecast from."""
@@ -72,13 +83,12 @@ def changed(settings: StudySettings, **changes: object) -> StudySettings:
 
 def trained(hospitals: Sequence[Hospital], settings: StudySettings, models: Path) -> Path:
     """The model file of this study, which is trained only if `models` does not hold it yet."""
-    inputs = repr([settings, *((h.name, h.labelled, h.cohort.eyes) for h in hospitals)])
+    inputs = repr([settings, *((h.name, h.labelled, h.privacy, h.cohort.eyes) for h in hospitals)])
     folder = models / hashlib.sha256(inputs.encode()).hexdigest()[:16]
     file = folder / "model.safetensors"
     if not file.exists():
         note(f"Training at {', '.join(hospital.name for hospital in hospitals)}, into {folder}.")
-        device = choose_device(None)
-        sites = {h.name: Participant(h.name, h.cohort, h.labelled, device) for h in hospitals}
+        sites = {h.name: h.participant(folder / "state" / h.name) for h in hospitals}
         model, progress = run_apps(sites, lambda sites: train(sites, settings, folder), folder)
         write_atomically(folder / "progress.json", progress.model_dump_json(indent=2).encode())
         write_atomically(file, model.to_bytes())

@@ -81,7 +81,7 @@ def test_the_guard_keeps_the_last_good_model_when_the_papers_loss_collapses(
     responders, settings, finished, tmp_path
 ):
     losses = {"label_free_consistency": 1, "label_free_ranking": 0}
-    reckless = {"steps": 20, "learning_rate": 0.003, "losses": losses}
+    reckless = {"steps": 20, "learning_rate": 0.015, "losses": losses}
     settings = changed(settings, start_from=finished, forecast=reckless)
     model, progress = study({"southampton": responders["southampton"]}, settings, tmp_path)
     assert "collapsed" in progress.rounds[0].alarms and len(progress.rounds) == 1
@@ -114,7 +114,7 @@ def test_a_round_that_is_worse_on_validation_patients_is_not_chosen(
         reply = answer(request, weights)
         if not isinstance(request, Train):
             return reply
-        change = np.zeros_like(weights["branch"])
+        change = np.zeros_like(reply.sums.change)
         change[-320:] = -2 * reply.sums.weight * weights["branch"][-320:]  # w comes last
         return Reply(replace(reply.sums, change=change))
 

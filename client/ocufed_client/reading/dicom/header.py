@@ -126,7 +126,8 @@ def _require_oct(tags: Dataset, meta: Dataset) -> None:
     kind = tags.get("SOPClassUID") or meta.get("MediaStorageSOPClassUID") or uid.UID("")
     if kind == uid.OphthalmicTomographyImageStorage:
         return
-    if uid.OphthalmicTomographyImageStorage.startswith(kind) and "Modality" not in tags:
+    is_cut = uid.OphthalmicTomographyImageStorage.startswith(kind) and kind not in OTHER_CLASSES
+    if is_cut and "Modality" not in tags:
         raise Unusable(reasons.DAMAGED)  # it ends before it has said what it is
     if kind.startswith(ZEISS_UID_ROOT) or (is_by(tags, "zeiss") and kind == uid.RawDataStorage):
         raise Unusable(reasons.ZEISS_PRIVATE)

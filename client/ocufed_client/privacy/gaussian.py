@@ -1,0 +1,89 @@
+"""The Gaussian mechanism on sums over patients, through which every private release passes.
+
+Privacy is counted in *precision*: 1/σ², for noise of σ times the bound on one patient's part.
+Precisions add up exactly: their total is μ² in Gaussian differential privacy (Dong et al., 2019).
+"""
+
+import math
+from random import SystemRandom
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from ocufed.messages import Array
+from ocufed_client.privacy.opacus_parts import DPOptimizer
+
+BISECTIONS = 8
+
+
+def by_patient(patient: Array, values: Array, weights: Array | None = None) -> Array:
+    """One row a patient: the weighted sum of their rows of `values`."""
+    known, row = np.unique(patient, return_inverse=True)
+    weights = np.ones(len(row)) if weights is None else weights
+    return csr_array((weights, (row, np.arange(len(row)))), (len(known), len(row))) @ values
+
+
+def clipped_sum(rows: Array, bound: float) -> Array:
+    """The sum of the rows, each cut to the length `bound`."""
+    total = torch.zeros(rows.shape[1], dtype=torch.float64, requires_grad=True)
+    optimiser = DPOptimizer(
+        torch.optim.SGD([total]),
+        noise_multiplier=0,
+        max_grad_norm=bound,
+        expected_batch_size=None,
+        loss_reduction="sum",
+    )
+    total.grad_sample = torch.from_numpy(rows).double().nan_to_num(0, 0, 0)  # type: ignore[attr-defined]
+    optimiser.clip_and_accumulate()
+    return total.summed_grad.numpy()  # type: ignore[attr-defined]
+
+
+def standard_noise(size: int) -> Array:
+    """From the operating system, never from the study's seed. Opacus's has a 32-bit seed on a CPU.
+
+    A sum of several draws hides the gaps between floating-point values.
+    """
+    draw = SystemRandom().normalvariate
+    return np.array([draw() + draw() + draw() + draw() for _ in range(size)]) / 2
+
+
+class Allowance:
+    """Precision that the ledger has charged. Each release uses up a share of it."""
+
+    def __init__(self, precision: float = math.inf) -> None:
+        self._precision, self._unused = precision, 1.0
+
+    def deviation(self, bound: float, share: float) -> float:
+        return bound / math.sqrt(share * self._precision)
+
+    def part(self, share: float) -> "Allowance":
+        self._unused -= share
+        if self._unused < -1e-9:
+            raise RuntimeError("a release asks for more than was charged")
+        return Allowance(share * self._precision)
+
+    def for_others(self) -> "Allowance":
+        """A copy of an unused allowance, for a group that shares no patient with any other."""
+        return Allowance(self._precision * self._unused)
+
+    def sum(self, rows: Array, bound: float, share: float) -> Array:
+        """`rows` has one row a patient, which depends on no other patient."""
+        self.part(share)
+        return clipped_sum(rows, bound) + self.deviation(bound, share) * standard_noise(
+            rows.shape[1]
+        )
+
+    def median(self, patient: Array, values: Array, low: float, high: float, share: float) -> float:
+        """By bisection, in which each patient has one vote."""
+        for _ in range(BISECTIONS):
+            middle = (low + high) / 2
+            above = np.column_stack([np.sign(values - middle), np.ones(len(values))])
+            votes = by_patient(patient, above)
+            is_above = self.sum(votes[:, :1] / votes[:, 1:], 1, share / BISECTIONS)[0] > 0
+            low, high = (middle, high) if is_above else (low, middle)
+        return (low + high) / 2
+
+    def median_size(self, patient: Array, sizes: Array, share: float) -> float:
+        """Of positive values between a hundredth and a thousand."""
+        return 10 ** self.median(patient, np.log10(sizes + 1e-9), -2, 3, share)

@@ -1,0 +1,92 @@
+"""The ledger: every charge against a site's privacy budget, on disk before its release is made.
+
+A charge falls only on the patients of one part of a split, whom a hash of their id decides. One
+person may have other ids in the scans and in the images, so the two tasks' charges always add.
+"""
+
+import math
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from filelock import FileLock
+from pydantic import Field, PositiveFloat
+from scipy.optimize import brentq
+
+from ocufed.errors import UserError
+from ocufed.files import write_atomically
+from ocufed.forecast.splits import Part, Split
+from ocufed.records import Record
+from ocufed_client.privacy.opacus_parts import delta_eps_mu, eps_from_mu
+from ocufed_client.privacy.settings import Privacy, Task
+
+LEDGER_FILE = "ledger.json"
+# The rest of δ covers the naming of scanners, which may happen in each of at most 100 charges.
+GAUSSIAN_SHARE_OF_DELTA, NAMING_SHARE_OF_DELTA = 0.9, 0.001
+
+
+class Charge(Record):
+    time: datetime
+    task: Task
+    purpose: str
+    split: Split
+    part: Part
+    precision: PositiveFloat
+
+
+class Ledger(Record):
+    format: Literal[1] = 1
+    id: str = Field(default_factory=lambda: secrets.token_hex(16))
+    charges: tuple[Charge, ...] = ()
+
+    @classmethod
+    def read(cls, state: Path) -> "Ledger":
+        """A site's first reading makes it."""
+        path = state / LEDGER_FILE
+        if not path.exists():
+            cls().write(state)
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except ValueError as error:
+            raise UserError(
+                f"{path} is damaged, or from a newer ocufed. Restore it from a backup: without "
+                "it, what has been spent of the privacy budget is unknown."
+            ) from error
+
+    @staticmethod
+    def lock(state: Path) -> FileLock:
+        return FileLock(state / f"{LEDGER_FILE}.lock")
+
+    def write(self, state: Path) -> None:
+        write_atomically(state / LEDGER_FILE, self.model_dump_json(indent=1).encode())
+
+    def charged(self, **charge: object) -> "Ledger":
+        new = Charge.model_validate({"time": datetime.now(UTC), **charge})
+        return Ledger(id=self.id, charges=(*self.charges, new))
+
+    def spent(self, task: Task, split: Split = Split(), part: Part = "all") -> float:  # noqa: B008
+        """The most precision that any patient of this part has been charged in the task."""
+        charges = [charge for charge in self.charges if charge.task == task]
+        edges = np.unique([0, 1, *split.edges, *(e for one in charges for e in one.split.edges)])
+        lots = (edges[:-1] + edges[1:]) / 2
+        spent = np.zeros(len(lots))
+        for charge in charges:
+            spent += charge.precision * charge.split.holds(charge.part, lots)
+        return float(spent[split.holds(part, lots)].max(initial=0))
+
+    def epsilon(self, delta: float) -> float:
+        return epsilon_of(self.spent("forecast") + self.spent("screening"), delta)
+
+
+def epsilon_of(precision: float, delta: float) -> float:
+    """Exact, since no release samples its patients."""
+    mu, delta = math.sqrt(precision), GAUSSIAN_SHARE_OF_DELTA * delta
+    return eps_from_mu(mu=mu, delta=delta) if mu and delta_eps_mu(eps=0, mu=mu) > delta else 0.0
+
+
+def precision_of(privacy: Privacy) -> float:
+    """All that the budget allows, less a margin for rounding."""
+    mu = brentq(lambda mu: epsilon_of(mu**2, privacy.delta) - privacy.epsilon, 0, 20)
+    return mu**2 * (1 - 1e-6)

@@ -1,0 +1,159 @@
+"""The secure sum, through the real desks and the real exchange."""
+
+from itertools import combinations
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+
+from ocufed import wire
+from ocufed.errors import UserError
+from ocufed.messages import Reply
+from ocufed.secure_sum import fixed_point, masks
+from ocufed.secure_sum.steps import MAX_SITES, Gauge, Reveal, Upload
+from ocufed_client.desk import Desk
+from ocufed_client.privacy.outbox import Outbox
+from ocufed_server import errands
+from ocufed_server.status import Board
+from tests.toy_study import FAULTS, Shift, ToyResponder, ToySums
+from tests.unruly_grid import UnrulyGrid, ask, federation_on
+
+
+class Fixed:
+    def __init__(self, weights, patients=1):
+        self.sums, self.asked = ToySums(weights, np.array(patients)), 0
+
+    def answer(self, request, attachments):
+        self.asked += 1
+        return Reply(self.sums)
+
+
+def total_on(grid, like):
+    return federation_on(grid).ask(Shift(round=1), {"branch": like})
+
+
+@pytest.fixture(autouse=True)
+def prompt_retries(monkeypatch):
+    monkeypatch.setattr(errands, "RETRY_SECONDS", 0)
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 2**32), st.integers(2, 12), st.sampled_from([np.float32, np.float64]))
+def test_the_total_is_the_plain_one_to_quantisation(seed, sites, kind):
+    rng = np.random.default_rng(seed)
+    values = (rng.normal(size=(sites, 50)) * 10 ** rng.uniform(-3, 3, (sites, 1))).astype(kind)
+    values[:, 0] = np.abs(values).max(axis=1)  # every site's largest in one place
+    responders = {name: Fixed(row, 7) for name, row in zip("abcdefghijkl", values, strict=False)}
+    with TemporaryDirectory() as states:
+        total = total_on(UnrulyGrid(Path(states), **responders), values[0])
+    unit = values[:, 0].sum() / 32000 if kind is np.float32 else 2.0**-23
+    assert np.abs(total.sums.weights - values.sum(axis=0, dtype=float)).max() <= sites * unit / 2
+    assert (total.sums.weights.dtype, total.sums.patients) == (kind, 7 * sites)
+
+
+def test_the_largest_values_of_the_most_sites_do_not_overflow():
+    largest = np.array([1.0, -1.0]) * fixed_point.MAX_MAGNITUDE
+    words = np.tile(fixed_point.encode(largest), (MAX_SITES, 1)).sum(axis=0)
+    assert fixed_point.decode(words, largest).tolist() == (MAX_SITES * largest).tolist()
+
+
+def is_uniform(words):
+    return chisquare(np.bincount(words.view(np.uint8), minlength=256)).pvalue > 1e-7
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_each_upload_is_noise_even_without_its_own_mask_and_no_mask_comes_twice(tmp_path, kind):
+    zeros = np.zeros(70_000, kind)
+    grid = UnrulyGrid(tmp_path, **{name: Fixed(zeros) for name in "abc"})
+    assert not total_on(grid, zeros).sums.weights.any()
+    total_on(grid, zeros)
+    uploads = [arrays["weights"] for arrays in grid.arrays_of("Upload")]
+    seeds = [arrays["seed"].tobytes() for arrays in grid.arrays_of("Reveal")]
+    bare = [
+        masks.apply_masks(words.copy(), [(seed, np.subtract)], "upload weights")
+        for words, seed in zip(uploads, seeds, strict=True)
+    ]
+    assert len(set(seeds)) == 6 and not is_uniform(bare[0] + bare[1] + bare[2])
+    assert all(is_uniform(words) for words in (*uploads, *bare, bare[0] + bare[1]))
+    assert all(is_uniform(one - other) for one, other in combinations(bare, 2))
+    assert grid.arrays_of("Shift") == [{}] * 6
+
+
+def test_two_arrays_and_two_blocks_of_one_reply_have_other_masks():
+    def mask(label):
+        return masks.apply_masks(
+            np.zeros(2 * fixed_point.BLOCK, np.int16), [(bytes(32), np.add)], label
+        )
+
+    assert is_uniform(mask("a") - mask("b")) and is_uniform(np.subtract(*np.split(mask("a"), 2)))
+
+
+@pytest.mark.parametrize("stage", ["Shift", "Gauge", "Upload", "Reveal"])
+def test_a_site_may_drop_out_at_any_stage(tmp_path, stage):
+    responders = {
+        name: Fixed(np.full(3, n, np.float32)) for name, n in zip("abc", (1, 2, 4), strict=True)
+    }
+    grid = UnrulyGrid(tmp_path, **responders)
+    grid.leaves_at["c"] = stage
+    total = total_on(grid, np.zeros(3, np.float32))
+    assert total.sites == ("a", "b") and total.sums.weights == pytest.approx([3, 3, 3], abs=1e-3)
+    assert responders["a"].asked == 1, "its work is not repeated"
+    revealed = len(grid.arrays_of("Reveal"))
+    assert revealed == (4 if stage == "Reveal" else 2), "no seed leaves until every upload is in"
+
+
+def test_keys_serve_one_ring_and_one_scale(tmp_path):
+    outbox = Outbox(tmp_path)
+    own = outbox.fresh_key(outbox.put("1", {"w": np.ones(9, np.float32)}, None))
+    ring = own, masks.public_key(bytes(32))
+    with pytest.raises(ValueError, match="before the upload"):
+        outbox.answer("1", Reveal(round=1, ring=ring))
+    upload = Upload(round=1, ring=ring, peaks={"w": 2})
+    first = outbox.answer("1", upload)["w"]
+    assert (Outbox(tmp_path).answer("1", upload)["w"] == first).all()
+    for inquiry, step in [
+        ("1", Upload(round=1, ring=(own,), peaks={"w": 2})),
+        ("1", Upload(round=1, ring=ring, peaks={"w": 4})),
+        ("1", Gauge(round=1, ring=(own,))),
+        ("2", upload),
+    ]:
+        with pytest.raises(ValueError, match="secure sum"):
+            outbox.answer(inquiry, step)
+
+
+@pytest.mark.parametrize("fault", sorted(FAULTS))
+def test_a_site_keeps_its_own_faulty_reply_out(tmp_path, fault):
+    class Faulty(ToyResponder):
+        def answer(self, request, attachments):
+            return Reply(FAULTS[fault](super().answer(request, attachments).sums))
+
+    total = ask(federation_on(UnrulyGrid(tmp_path, c=Faulty(4))))
+    assert (total.sites, total.sums.weights.tolist()) == (("a", "b"), [3, 3, 3])
+
+
+def test_an_upload_of_a_wrong_shape_is_left_out_and_wrong_masks_never_give_a_total(tmp_path):
+    def spoil(change):
+        grid = UnrulyGrid(tmp_path, c=ToyResponder(4))
+        grid.tamper = lambda *at: (
+            {k: change(v) for k, v in at[2].items()} if at[:2] == ("c", "Upload") else at[2]
+        )
+        return ask(federation_on(grid))
+
+    assert spoil(lambda words: words[:1]).sums.weights.tolist() == [3, 3, 3]
+    with pytest.raises(UserError, match="impossible total"):
+        spoil(lambda words: words + 2**62)
+
+
+def test_a_site_joins_no_sum_that_is_smaller_than_its_policy_allows(tmp_path, monkeypatch):
+    grid, board = UnrulyGrid(tmp_path, c=ToyResponder(4)), Board()
+    strict, reply_to = Desk(ToyResponder(4), [Shift], tmp_path / "c", min_sites=4), Desk.reply_to
+    monkeypatch.setattr(
+        Desk, "reply_to", lambda desk, m: reply_to(strict if desk._state.name == "c" else desk, m)
+    )
+    assert ask(federation_on(grid, board)).sites == ("a", "b")
+    assert board.status.sites["c"].problem == wire.Outcome.TOO_FEW_SITES
+    assert not any(arrays for site, _, arrays in grid.received if site == "c")
