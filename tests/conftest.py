@@ -37,7 +37,7 @@ def finished_study(sites, shared_folder):
 
     out, config = shared_folder / "finished", shared_folder / "finished.yaml"
     with FileLock(shared_folder / "finished.lock"):
-        if not (out / "report.html").exists():
+        if not (out / "metrics.json").exists():
             config.write_text(SHORT_STUDY)
             simulate = Path(sys.executable).with_name("simulate")
             subprocess.run(

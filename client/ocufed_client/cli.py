@@ -1,6 +1,7 @@
 """The `client` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import math
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -76,12 +77,33 @@ def predict(
     months: Annotated[
         list[str] | None, typer.Option(help="Other horizons, such as 3,18. May be repeated.")
     ] = None,
+    pages: Annotated[
+        Path | None, typer.Option(help="A folder to write a page for each eye into.")
+    ] = None,
 ) -> None:
     """Forecast late dry AMD from OCT volumes, offline."""
-    horizons = parse_months(months) if months else None
-    from ocufed_client.forecast.predict import predict_to_csv
+    horizons = parse_months(months or [])
+    from ocufed_client.forecast.command import predict_to_csv
 
-    predict_to_csv(model, paths, out, site, horizons)
+    predict_to_csv(model, paths, out, site, horizons, pages)
+
+
+@cli.command("map")
+def feature_map(
+    site: Annotated[Path, typer.Option(help=SITE_HELP)],
+    model: Annotated[Path, typer.Option(help="A study's model.safetensors.")],
+    out: Annotated[Path, typer.Option(help="The HTML page to write.")],
+) -> None:
+    """Draw a UMAP of the site's scans, coloured by time to conversion."""
+    if not find_spec("umap"):
+        raise UserError("This needs the extra 'map': pip install umap-learn")
+    if out.is_dir() or out.suffix.lower() != ".html":
+        raise UserError(f"--out must name an .html file, and not {out}.")
+    from ocufed_client.pages.feature_map import write_feature_map
+    from ocufed_client.site import open_site
+
+    write_feature_map(open_site(site), model, out)
+    note(f"The map is in {out}.")
 
 
 @cli.command()

@@ -5,11 +5,21 @@ import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ocufed.errors import UserError
 from ocufed.files import write_atomically
 
 Value = str | int | float | None
 
 FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def require_csv_name(path: Path) -> None:
+    if path.is_dir() or path.suffix.lower() != ".csv":
+        raise UserError(f"--out must name a .csv file, and not {path}.")
+
+
+def rounded(probability: float) -> float:
+    return float(f"{probability:.6g}")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Value]]) -> None:

@@ -47,7 +47,9 @@ class Responder:
             return PrivateParticipant(site.name, self.cohort, trains_on_outcomes, device, budget)
         if task == "screening":
             return ScreeningParticipant(site.name, self.collection, device, settings.policy)
-        return Participant(site.name, self.cohort, trains_on_outcomes, device, settings.policy)
+        return Participant(
+            site.name, self.cohort, trains_on_outcomes, device, settings.policy, settings.compile
+        )
 
     def _privacy_spent(self) -> PrivacySpent:
         if not (privacy := self.site.settings.privacy):

@@ -69,6 +69,7 @@ class SiteSettings(Record):
 
     outcomes_use: Literal["train", "evaluate"] = "train"
     device: Text | None = None
+    compile: bool = False
     proxy: Text | None = None
     scans: OneOrMore = ("scans",)
     images: Text | None = None

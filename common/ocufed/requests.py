@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from ocufed.forecast.evaluation_requests import LocateScores, Resample, Tabulate
+from ocufed.forecast.evaluation_requests import DescribeAdaptation, LocateScores, Resample, Tabulate
 from ocufed.forecast.figures import Words
 from ocufed.forecast.private_requests import (
     MeasureSpread,
@@ -55,6 +55,7 @@ REQUESTS: tuple[type[Request[Any, Any]], ...] = (
     LocateScores,
     Tabulate,
     Resample,
+    DescribeAdaptation,
     SumGradients,
     MeasureSpread,
     SumOutcomes,

@@ -14,11 +14,11 @@ from ocufed.requests import DeliverModel, PrivacySpent, ReportPrivacy
 from ocufed.settings import StudySettings
 from ocufed.terminal import note
 from ocufed_server.forecast.evaluation import evaluate
-from ocufed_server.forecast.progress import CHECKPOINT_FILE
+from ocufed_server.forecast.progress import CHECKPOINT_FILE, Progress
 from ocufed_server.forecast.training import train
 from ocufed_server.results.metrics import Metrics, Training
 from ocufed_server.results.report import write_report
-from ocufed_server.results.table import print_results
+from ocufed_server.results.terminal import print_results
 from ocufed_server.screening.evaluation import evaluate_screening
 from ocufed_server.screening.growth import Growth
 from ocufed_server.screening.offers import classes_on_offer
@@ -35,10 +35,15 @@ def run_study(federation: Federation, settings: StudySettings, folder: Path) -> 
     growth = Growth(federation, settings, folder, settings.screening.increments)
     if not _has_forecast(federation, settings, folder, growth):
         return _screen_and_publish(federation, folder, None, Metrics(), growth)
-    model, progress = train(federation, settings, folder)
+
+    def report(progress: Progress) -> None:
+        status = f"Training: round {len(progress.rounds)} is done. Results follow the last."
+        write_report(folder / REPORT_FILE, Metrics(training=Training.of(progress)), status)
+
+    model, progress = train(federation, settings, folder, report)
     write_atomically(folder / MODEL_FILE, Tasks(model, growth.screener).to_bytes())
     forecast = evaluate(federation, model, len(progress.rounds))
-    metrics = Metrics(forecast=forecast, training=Training.of(progress, model.card))
+    metrics = Metrics(forecast=forecast, training=Training.of(progress))
     return _screen_and_publish(federation, folder, model, metrics, growth)
 
 
@@ -101,6 +106,8 @@ def _screen_and_publish(
     for screener in growth.increments(forecast):
         write_atomically(folder / MODEL_FILE, Tasks(forecast, screener).to_bytes())
         federation.round_finished(rounds + screener.card.increments[-1].last_round)
+        status = f"Screening: version {screener.card.version} is done. Its results follow the last."
+        write_report(folder / REPORT_FILE, metrics, status)
     content = Tasks(forecast, growth.screener).to_bytes()
     write_atomically(folder / MODEL_FILE, content)
 

@@ -1,11 +1,13 @@
 """The `simulate` command. It imports the rest only when it runs, so that `--help` is quick."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ocufed.terminal import note, run_command
+from ocufed.errors import UserError
+from ocufed.terminal import run_command
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -27,24 +29,23 @@ def simulate(
     preset: Preset = None,
     config: Config = None,
     seed: Seed = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run the sites on Ray: local, auto or HOST:PORT."),
+    ] = None,
 ) -> None:
     """Run a federated study on one machine. Run it again to resume."""
     from ocufed.settings import load_settings
 
     settings = load_settings(preset, config, seed, default_preset="quick")
-    from ocufed_sim import simulation
-    from ocufed_sim.screening.demo import add_demo_images, with_demo_increments
-    from ocufed_sim.synthetic.cohort import best_possible_cindex, demo_plans, ensure_site
+    if ray and not find_spec("ray"):
+        raise UserError("--ray needs the extra 'ray': pip install 'flwr[simulation]==1.42.*'")
+    from ocufed_sim import demo, simulation
 
     if sites:
-        simulation.simulate(sites, settings, out)
-        return
-    plans = demo_plans(settings.seed)
-    note(f"Making a synthetic cohort in {out / 'sites'}.")
-    folders = [add_demo_images(ensure_site(out / "sites", plan), settings.seed) for plan in plans]
-    simulation.simulate(folders, with_demo_increments(settings), out)
-    best = ", ".join(f"{plan.name} {best_possible_cindex(plan):.2f}" for plan in plans)
-    note(f"These scans and images are synthetic. The best possible CcI: {best}.")
+        simulation.simulate(sites, settings, out, ray)
+    else:
+        demo.run_demo(settings, out, ray)
 
 
 def main() -> None:

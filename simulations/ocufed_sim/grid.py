@@ -11,6 +11,7 @@ from flwr.supercore.run import Run
 from ocufed.errors import UserError
 from ocufed.federation_settings import FederationSettings
 from ocufed.messages import Answering, Federation
+from ocufed.requests import REQUESTS
 from ocufed_client.app import client_app
 from ocufed_client.attachments import AttachmentCache
 from ocufed_client.desk import Declined, Desk, Kinds
@@ -23,29 +24,13 @@ T = TypeVar("T")
 FIRST_NODE_ID = 2  # Flower keeps 0 and 1 for itself
 
 
-class InProcessGrid(PolledGrid):
-    """Sites work when their reply is pulled, so that only one reply is in memory at a time.
+class SimulatedGrid(PolledGrid):
+    """Sites that are always there, and the messages that wait for them."""
 
-    Messages need no copying: their arrays are packed into bytes, which nobody can change.
-    """
-
-    def __init__(self, responders: Mapping[str, Answering], kinds: Kinds, states: Path) -> None:
+    def __init__(self, names: Iterable[str]) -> None:
         self.set_run(Run.create_empty(run_id=1))
-        self._names = dict(enumerate(sorted(responders), FIRST_NODE_ID))
+        self._names = dict(enumerate(sorted(names), FIRST_NODE_ID))
         self._nodes = [NodeInfo(node_id=node, name=name) for node, name in self._names.items()]
-        self._failures: list[Exception] = []
-        cache = AttachmentCache()  # all sites get the same read-only arrays, so one copy will do
-        desks = {
-            node: Desk(
-                responders[name],
-                kinds,
-                states / name,
-                on_failure=self._failures.append,
-                cache=cache,
-            )
-            for node, name in self._names.items()
-        }
-        self._app = client_app(lambda context: desks[context.node_id])
         self._inbox: dict[str, Message] = {}
 
     def names(self) -> Collection[str]:
@@ -64,23 +49,45 @@ class InProcessGrid(PolledGrid):
         self._inbox |= pushed
         return list(pushed)
 
+    def _context(self, message: Message) -> Context:
+        return Context(self.run.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})
+
+
+class InProcessGrid(SimulatedGrid):
+    """Sites work when their reply is pulled, so that only one reply is in memory at a time.
+
+    Messages need no copying: their arrays are packed into bytes, which nobody can change.
+    """
+
+    def __init__(self, responders: Mapping[str, Answering], kinds: Kinds, states: Path) -> None:
+        super().__init__(responders)
+        self._failures: list[Exception] = []
+        cache = AttachmentCache()  # all sites get the same read-only arrays, so one copy will do
+        desks = {
+            node: Desk(
+                responders[name],
+                kinds,
+                states / name,
+                on_failure=self._failures.append,
+                cache=cache,
+            )
+            for node, name in self._names.items()
+        }
+        self._app = client_app(lambda context: desks[context.node_id])
+
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         for message_id in message_ids:
             yield self._deliver(self._inbox.pop(message_id))
 
-    def _context(self, message: Message) -> Context:
-        return Context(self.run.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})
-
     def _deliver(self, message: Message) -> Message:
-        node = message.metadata.dst_node_id
         reply = self._app(message, self._context(message))
         if not self._failures:
             return reply
         # Here the researcher runs the sites too, so their errors are not kept from the coordinator.
-        error = self._failures.pop()
+        error, site = self._failures.pop(), self._names[message.metadata.dst_node_id]
         if isinstance(error, UserError | OSError | Declined):
-            raise UserError(f"{self._names[node]}: {error}") from error
-        error.add_note(f"This happened at the site {self._names[node]}.")
+            raise UserError(f"{site}: {error}") from error
+        error.add_note(f"This happened at the site {site}.")
         raise error
 
 
@@ -88,15 +95,14 @@ def run_apps(
     responders: Mapping[str, Answering],
     job: Callable[[Federation], T],
     folder: Path,
-    kinds: Kinds | None = None,
+    kinds: Kinds = REQUESTS,
 ) -> T:
-    """Run `job` on the sites, holding the lock of `folder`. A site that fails stops the run."""
-    if kinds is None:
-        from ocufed.requests import REQUESTS
+    return run_on(InProcessGrid(responders, kinds, folder / "state"), job, folder)
 
-        kinds = REQUESTS
-    grid = InProcessGrid(responders, kinds, folder / "state")
-    every_site = FederationSettings(quorum=len(responders), attempts=1)
+
+def run_on(grid: SimulatedGrid, job: Callable[[Federation], T], folder: Path) -> T:
+    """Run `job` on the sites, holding the lock of `folder`. A site that fails stops the run."""
+    every_site = FederationSettings(quorum=len(grid.names()), attempts=1)
     results: list[T] = []
     with only_run_in(folder):
         run_server_app(grid, Assignment(lambda sites: results.append(job(sites)), grid, every_site))

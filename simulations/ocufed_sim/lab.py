@@ -2,7 +2,6 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -21,6 +20,7 @@ cli = typer.Typer(
     rich_markup_mode=None,
 )
 
+PARTS_HELP = "gpu, deployed, simulated, traffic, reading, scale or compute. May be repeated."
 Patients = Annotated[int, typer.Option(min=1, max=100_000, help="Of each site.")]
 Unseen = Annotated[int, typer.Option(min=1, max=100_000, help="Test patients a site.")]
 Seeds = Annotated[int, typer.Option(min=1, max=100)]
@@ -100,14 +100,17 @@ def survival(
 
 
 @cli.command()
-def reading(
-    counts: Annotated[list[int], typer.Argument(metavar="VOLUMES...", min=1, max=1_000_000)],
+def speed(
+    out: Out,
+    only: Annotated[list[str] | None, typer.Option(help=PARTS_HELP)] = None,
+    minutes: Annotated[float, typer.Option(min=0, help="For the paper's recipe.")] = 60,
+    scans: Annotated[int, typer.Option(min=1200, help="At the largest site.")] = 50_000,
+    sites: Annotated[int, typer.Option(min=10, max=1000, help="In the largest study.")] = 100,
 ) -> None:
-    """Time `client check` on sites of these sizes, and on large JPEG 2000 volumes."""
-    from ocufed_sim.experiments.reading import run
+    """Time each piece of work beside its baseline or its peers. Needs Linux."""
+    from ocufed_sim.speed.benchmark import run_speed
 
-    with TemporaryDirectory() as scratch:
-        run(counts, Path(scratch))
+    run_speed(out, only or [], minutes, scans, sites)
 
 
 cli.command()(screening)

@@ -18,12 +18,14 @@ from ocufed_server.forecast.progress import CHECKPOINT_FILE
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.screening.versions import VERSIONS_FOLDER
 from ocufed_server.study import RESULT_FILES, run_study
-from ocufed_sim.grid import run_apps
+from ocufed_sim.grid import run_apps, run_on
 
 INPUTS_FILE = "inputs.sha256"
 
 
-def simulate(folders: Sequence[Path], settings: StudySettings, out: Path) -> Metrics:
+def simulate(
+    folders: Sequence[Path], settings: StudySettings, out: Path, ray: str | None = None
+) -> Metrics:
     """Run a study on the sites in `folders`, writing only under `out`."""
     if settings.start_from and settings.start_from.parent == out.resolve():
         raise UserError(f"{settings.start_from} would be replaced. Choose another --out.")
@@ -33,7 +35,12 @@ def simulate(folders: Sequence[Path], settings: StudySettings, out: Path) -> Met
         _set_aside_other_study(out, _fingerprint(sites, settings))
         return run_study(federation, settings, out)
 
-    return run_apps(sites, study, out)
+    if not ray:
+        return run_apps(sites, study, out)
+    from ocufed_sim.ray_grid import ray_grid
+
+    with ray_grid([responder.site for responder in sites.values()], ray) as grid:
+        return run_on(grid, study, out)
 
 
 def open_sites(folders: Sequence[Path], out: Path) -> dict[str, Responder]:

@@ -1,7 +1,5 @@
 """The local page of thumbnails. It shows a sample, so its size doesn't grow with the site."""
 
-import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -9,9 +7,9 @@ from importlib.resources import files
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 from numpy.typing import NDArray
-from PIL import Image
 
 from ocufed.files import write_atomically
+from ocufed.pages.pictures import data_address
 from ocufed.scans import SLICES
 from ocufed_client.check.findings import Item, counted, headline, printable, sections
 from ocufed_client.check.summary import Summary
@@ -43,10 +41,10 @@ def write_page(site: Site, summary: Summary, store: ScanStore, collection: Colle
         headline=headline(summary),
         sections=sections(summary, site.folder, EXAMPLES),
         galleries=_galleries(summary),
-        before=lambda scan: _data_address(store.thumbnail(scan.key)),
-        after=lambda scan: _data_address(store.pixels(scan.key)[SLICES // 2]),
+        before=lambda scan: data_address(store.thumbnail(scan.key)),
+        after=lambda scan: data_address(store.pixels(scan.key)[SLICES // 2]),
         samples=_class_samples(collection),
-        square=lambda image: _data_address(_middle_square(collection, image)),
+        square=lambda image: data_address(_middle_square(collection, image)),
     )
     write_atomically(site.page, page.encode(errors="backslashreplace"), mode=0o600)
 
@@ -89,9 +87,3 @@ def _spread(items: Sequence[Item], most: int) -> list[Item]:
     """Evenly spaced through the patients."""
     count = min(most, len(items))
     return [items[index * len(items) // count] for index in range(count)]
-
-
-def _data_address(pixels: NDArray[np.uint8]) -> str:
-    picture = io.BytesIO()
-    Image.fromarray(pixels).save(picture, "JPEG", quality=70)
-    return f"data:image/jpeg;base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -1,8 +1,15 @@
-"""Choosing where the network runs."""
+"""Choosing where the network runs, and feeding it there."""
+
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
 from ocufed.errors import UserError
+from ocufed.messages import Array
+from ocufed.terminal import note
+
+T = TypeVar("T")
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -16,3 +23,21 @@ def choose_device(name: str | None) -> torch.device:
             f"{torch.cuda.device_count()} GPUs. Set 'device' in site.yaml to cpu, or to cuda:N."
         ) from error
     return device
+
+
+def sent_to(device: torch.device, array: Array) -> torch.Tensor:
+    """Through pinned memory, so that the host need not wait for a GPU."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def within_memory(batch: int, work: Callable[[int], T]) -> T:
+    """`work` on that batch size, begun again on half of it whenever the GPU's memory runs out."""
+    while batch:
+        try:
+            return work(batch)
+        except torch.OutOfMemoryError:
+            batch //= 2
+        torch.cuda.empty_cache()
+        note(f"The GPU is short of memory, so the batch is halved, to {batch}.")
+    raise UserError("The GPU has no memory for one scan. Free it, or set 'device' in site.yaml.")

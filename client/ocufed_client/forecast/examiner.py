@@ -5,7 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ocufed.forecast.binning import TRAINING_BINS
+from ocufed.forecast.card import Card
 from ocufed.forecast.evaluation_requests import (
+    Adaptation,
+    DescribeAdaptation,
     EvaluationRequest,
     Histogram,
     LocateScores,
@@ -13,8 +17,10 @@ from ocufed.forecast.evaluation_requests import (
     Tabulate,
 )
 from ocufed.forecast.figures import Figures, Shifts, Tables
+from ocufed.forecast.metrics import concordance_index
 from ocufed.forecast.tables import Table
-from ocufed.messages import Attachments, Reply
+from ocufed.messages import Array, Attachments, Reply
+from ocufed_client.forecast.pairs import visit_pairs
 from ocufed_client.forecast.scored import Scored
 from ocufed_client.forecast.scorer import Scorer
 from ocufed_client.forecast.visits import Visits
@@ -24,7 +30,7 @@ from ocufed_client.privacy.settings import Policy
 class Examiner:
     def __init__(self, name: str, visits: Visits, scorer: Scorer, policy: Policy) -> None:
         self._policy = policy
-        self._name, self._visits, self._scorer = name, visits[visits.labelled], scorer
+        self._name, self._visits, self._scorer = name, visits, scorer
 
     def locate(self, request: LocateScores, weights: Attachments) -> Histogram:
         return self._scored(request, weights).histogram()
@@ -43,11 +49,38 @@ class Examiner:
         pooled = Table(request.bins, weights["pooled"].reshape(request.bins.shape))
         return scored.resample(pooled, request.card.calibration, self._rng(scored))
 
+    def adaptation(self, request: DescribeAdaptation, weights: Attachments) -> Adaptation | None:
+        card, visits = request.card, self._visits.part(request.card.split, request.part)
+        visits = visits[~visits.converted]
+        if visits.patients < self._policy.min_patients:
+            return None
+        before = self._scorer.scores(card.architecture, weights, visits.key, "reference")
+        after = self._adjusted(card, weights, visits)
+        j, k = visit_pairs(visits)
+        cindices = [
+            concordance_index(Scored(visits, scores)[visits.labelled].table(TRAINING_BINS))
+            for scores in (before, after)
+        ]
+        has_events = visits.converters >= self._policy.min_events and not np.isnan(cindices).any()
+        return Adaptation.model_validate(
+            {
+                "visit_order": [np.mean(s[k] > s[j]) for s in (before, after)] if len(j) else None,
+                "forecast_12m": [
+                    request.reference_curves.probability(before, 12).mean(),
+                    card.calibration.curves.probability(after, 12).mean(),
+                ],
+                "cindex": cindices if has_events else None,
+            }
+        )
+
     def _scored(self, request: EvaluationRequest[Any, Any], weights: Attachments) -> Scored:
-        visits = self._visits.part(request.card.split, request.part)
+        visits = self._visits[self._visits.labelled].part(request.card.split, request.part)
         visits = visits.of_at_least(self._policy.min_reply_patients)
-        scores = self._scorer.scores(request.card.architecture, weights, visits.key)
-        return Scored(visits, request.card.adjusted(scores, self._name, visits.scanner))
+        return Scored(visits, self._adjusted(request.card, weights, visits))
+
+    def _adjusted(self, card: Card, weights: Attachments, visits: Visits) -> Array:
+        scores = self._scorer.scores(card.architecture, weights, visits.key)
+        return card.adjusted(scores, self._name, visits.scanner)
 
     def _rng(self, scored: Scored) -> np.random.Generator:
         """Repeatable, but unknown to the coordinator, who could otherwise undo the resampling."""

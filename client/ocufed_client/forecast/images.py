@@ -10,6 +10,7 @@ from torch.nn import functional
 from ocufed.messages import Array
 from ocufed.model.network import Network
 from ocufed.terminal import track
+from ocufed_client.forecast.devices import sent_to, within_memory
 from ocufed_client.preparing.store import ScanStore
 
 TRIPLETS = 3  # of neighbouring B-scans, each holding the central one
@@ -47,6 +48,11 @@ class Images:
         """What `head` makes of the features, one row a scan, as the mean over its triplets."""
         pixels_a_batch = 2**24 if self.device.type == "cuda" else 2**19
         size = max(pixels_a_batch // (self.size[0] * self.size[1] * len(firsts)), 1)
+        return within_memory(size, lambda size: self._read(keys, head, firsts, size))
+
+    def _read(
+        self, keys: Array, head: Callable[[Tensor], Tensor], firsts: Sequence[int], size: int
+    ) -> Array:
         results = []
         for start in track(range(0, len(keys), size), "Reading scans"):
             batch = keys[start : start + size].tolist()
@@ -57,5 +63,5 @@ class Images:
         return torch.cat(results).double().cpu().numpy()
 
     def _resized(self, pixels: Array) -> Tensor:
-        images = torch.from_numpy(pixels).to(self.device, non_blocking=True) / 255
+        images = sent_to(self.device, pixels) / 255
         return functional.interpolate(images, self.size, mode="bilinear", antialias=True)

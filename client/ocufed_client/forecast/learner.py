@@ -25,6 +25,7 @@ from ocufed.forecast.training_requests import (
 from ocufed.messages import Array, Attachments
 from ocufed.model.network import flatten
 from ocufed_client.forecast import adjustment
+from ocufed_client.forecast.devices import within_memory
 from ocufed_client.forecast.guard import judge
 from ocufed_client.forecast.moments import sum_moments
 from ocufed_client.forecast.pairs import PairSampler
@@ -38,9 +39,16 @@ class Learner:
     """`visits` holds only the outcomes that may train the model, so no other can reach it."""
 
     def __init__(
-        self, name: str, visits: Visits, scorer: Scorer, sees_conversions: bool, min_patients: int
+        self,
+        name: str,
+        visits: Visits,
+        scorer: Scorer,
+        sees_conversions: bool,
+        min_patients: int,
+        compile: bool,
     ) -> None:
         self._name, self._visits, self._scorer = name, visits, scorer
+        self._compile = compile
         self._sees_conversions, self._min_patients = sees_conversions, min_patients
 
     def census(self, request: TakeCensus) -> Census:
@@ -61,15 +69,20 @@ class Learner:
         if not sampler.pairs.size:
             return request.zeros(weights)
 
-        images = self._scorer.images(request.architecture, weights, "branch")
         seed = request.seed, request.round, zlib.crc32(self._name.encode())
-        batches = Batches(images, np.random.default_rng(seed))
-        next_loss = partial(siamese_loss, batches, sampler, request.pairs, request.losses)
-        loss = optimise(images.network.branch().values(), next_loss, request.learning_rates)
 
+        def take_steps(pairs: int) -> tuple[float, Array]:
+            images = self._scorer.images(request.architecture, weights, "branch")
+            batches, branch = Batches(images, np.random.default_rng(seed)), images.network.branch()
+            next_loss = partial(
+                siamese_loss, batches, sampler, pairs, request.losses, self._compile
+            )
+            return optimise(branch.values(), next_loss, request.learning_rates), flatten(branch)
+
+        loss, trained = within_memory(request.pairs, take_steps)
         labelled = visits[visits.labelled].eyes
         weight = labelled + request.unlabelled_weight * (visits.eyes - labelled)
-        change = np.float32(weight) * (flatten(images.network.branch()) - weights["branch"])
+        change = np.float32(weight) * (trained - weights["branch"])
         return Update(change, np.array(weight * loss), np.array(weight, float), np.array(labelled))
 
     def validate(self, request: Validate, weights: Attachments) -> Counts:

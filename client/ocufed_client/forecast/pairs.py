@@ -6,6 +6,7 @@ import torch
 from ocufed.forecast.losses import Pairs
 from ocufed.forecast.time import SPAN_DAYS
 from ocufed.messages import Array
+from ocufed_client.forecast.devices import sent_to
 from ocufed_client.forecast.visits import Visits
 
 
@@ -54,4 +55,4 @@ class PairSampler:
         visits, j = self.visits, rows[0]
         time = (visits.days[rows] / SPAN_DAYS).astype(np.float32)
         columns = (visits.eye[j], visits.labelled[j], visits.event[j], time)
-        return Pairs(*(torch.from_numpy(part).to(device, non_blocking=True) for part in columns))
+        return Pairs(*(sent_to(device, part) for part in columns))

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ocufed.forecast.evaluation_requests import LocateScores, Resample, Tabulate
+from ocufed.forecast.evaluation_requests import DescribeAdaptation, LocateScores, Resample, Tabulate
 from ocufed.forecast.private_requests import PrivateRequest, ScorePrivately
 from ocufed.forecast.training_requests import (
     Adjust,
@@ -37,6 +37,7 @@ class Participant:
         trains_on_outcomes: bool,
         device: torch.device,
         policy: Policy = DEFAULT_POLICY,
+        compile: bool = False,
     ) -> None:
         eyes = cohort.eyes
         if 0 < len({eye.patient_id for eye in eyes}) < policy.min_patients:
@@ -47,7 +48,12 @@ class Participant:
         scorer = Scorer(cohort.store, device)
         for_training = list_visits(eyes, with_outcomes=trains_on_outcomes)
         self._learner = Learner(
-            name, for_training, scorer, _sees_conversions(cohort), policy.min_reply_patients
+            name,
+            for_training,
+            scorer,
+            _sees_conversions(cohort),
+            policy.min_reply_patients,
+            compile,
         )
         self._examiner = Examiner(name, list_visits(eyes, with_outcomes=True), scorer, policy)
         self._visits, self._policy = for_training, policy
@@ -60,7 +66,9 @@ class Participant:
                 return Reply(self._beside_private.answer(request, attachments))
             case Adjust() if self._joins_private_sites(request):
                 return Reply(Sums(), self._beside_private.adjust(request, attachments))
-            case PrivateRequest() | ScorePrivately():
+            case DescribeAdaptation() if 2 * self._visits.labelled.sum() < len(self._visits):
+                return Reply(Sums(), self._examiner.adaptation(request, attachments))
+            case PrivateRequest() | ScorePrivately() | DescribeAdaptation():
                 return Reply(request.zeros(attachments))
             case TakeCensus():
                 return Reply(self._learner.census(request))

@@ -1,7 +1,9 @@
-"""`client predict`: forecasts from a model file, offline."""
+"""Forecasts from a model, offline."""
 
-from collections import Counter
-from collections.abc import Sequence
+import datetime
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,34 +13,52 @@ from ocufed.errors import UserError
 from ocufed.forecast.calibration import RISK_GROUPS
 from ocufed.forecast.card import Card
 from ocufed.forecast.time import HORIZONS
-from ocufed.messages import Array
-from ocufed.model.file import load_model
+from ocufed.model.file import Model
 from ocufed.terminal import note
-from ocufed_client.csv_output import Value, write_csv
 from ocufed_client.forecast.devices import choose_device
 from ocufed_client.forecast.images import Images
 from ocufed_client.preparing.store import ScanStore
-from ocufed_client.reading.scan import Skipped, UnfiledScan
+from ocufed_client.reading.scan import Side, Skipped, UnfiledScan
+from ocufed_client.reading.skips import tell_skipped
 from ocufed_client.site import SiteSettings, named_folder, read_site_settings
 
 MAX_MONTHS = 120
-SKIPS_SHOWN = 20
 
 
-def predict_to_csv(
-    model_file: Path,
-    paths: Sequence[Path],
-    out: Path,
-    site: Path | None = None,
-    months: Sequence[float] | None = None,
-) -> None:
-    horizons = sorted({*HORIZONS, *(months or ())})
-    if max(horizons) > MAX_MONTHS:
-        raise UserError(f"--months goes up to {MAX_MONTHS}.")
-    if out.is_dir() or out.suffix.lower() != ".csv":
-        raise UserError(f"--out must name a .csv file, and not {out}.")
-    model = load_model(model_file)
-    name = _site_name(site, model.card)
+@dataclass(frozen=True)
+class Forecast:
+    """For one volume. What its file doesn't say is empty or None."""
+
+    path: Path
+    patient_id: str
+    eye: Side | None
+    date: datetime.date | None
+    score: float  # adjusted for the scanner
+    risk: float
+    risk_group: str
+    p_converted: float | None  # None from a model that never saw a converted scan
+    p_within: dict[float, float]  # by months
+    scanner: str
+    known_scanner: bool
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Forecasts, and the scans behind them, by their keys in `images`."""
+
+    forecasts: dict[int, Forecast]
+    images: Images
+
+
+@contextmanager
+def reading(
+    model: Model, paths: Sequence[Path], site: Path | None = None, months: Sequence[float] = ()
+) -> Iterator[Reading]:
+    """The prepared scans are deleted afterwards."""
+    horizons = sorted({*HORIZONS, *months})
+    if not 0 < horizons[0] <= horizons[-1] <= MAX_MONTHS:
+        raise UserError(f"--months takes positive numbers up to {MAX_MONTHS}.")
+    name = site_name(site, model.card)
     settings = read_site_settings(site) if site and site.is_dir() else SiteSettings()
     device = choose_device(settings.device)
 
@@ -50,43 +70,40 @@ def predict_to_csv(
                 skipped.append(Skipped(scan.path, objection))
             else:
                 scans.append(scan)
-        _tell_skipped(skipped)
+        tell_skipped(skipped)
         if not scans:
             raise UserError(f"There is no usable OCT volume in {', '.join(map(str, paths))}.")
         images = Images(store, model.network.placed_on(device))
-        scores = images.scores(np.array([scan.key for scan in scans]))
-
-    columns = _columns(model.card, name, scans, scores, horizons)
-    write_csv(out, list(columns), zip(*columns.values(), strict=True))
-    note(f"{len(scans):,} forecasts are in {out}.")
-    if unknown := {scan.scanner for scan in scans if model.card.shift(name, scan.scanner) is None}:
-        note(f"The model is not calibrated for {', '.join(sorted(unknown))}: see known_scanner.")
+        yield Reading(_forecasts(model.card, name, scans, images, horizons), images)
 
 
-def _columns(
-    card: Card, site: str | None, scans: list[UnfiledScan], scores: Array, months: Sequence[float]
-) -> dict[str, Sequence[Value]]:
+def _forecasts(
+    card: Card, site: str | None, scans: list[UnfiledScan], images: Images, months: Sequence[float]
+) -> dict[int, Forecast]:
+    scores = images.scores(np.array([scan.key for scan in scans]))
     scores = card.adjusted(scores, site, np.array([scan.scanner for scan in scans]))
-    calibration = card.calibration
-
-    def chances(horizon: float) -> list[float]:
-        return [float(f"{p:.6g}") for p in calibration.curves.probability(scores, horizon)]
-
+    calibration, curves = card.calibration, card.calibration.curves
+    risks, groups = calibration.risk(scores), np.searchsorted(calibration.group_edges, scores)
+    chances = {each: curves.probability(scores, each).tolist() for each in (0, *months)}
     return {
-        "path": [str(scan.path) for scan in scans],
-        "patient_id": [scan.patient_id for scan in scans],
-        "eye": [scan.eye for scan in scans],
-        "date": [scan.date and scan.date.isoformat() for scan in scans],
-        "risk": calibration.risk(scores).round(8).tolist(),
-        "risk_group": [RISK_GROUPS[at] for at in np.searchsorted(calibration.group_edges, scores)],
-        "p_converted": chances(0) if calibration.curves.stage else [None] * len(scans),
-        **{f"p_{horizon:g}m": chances(horizon) for horizon in months},
-        "scanner": [scan.scanner for scan in scans],
-        "known_scanner": ["no" if card.shift(site, s.scanner) is None else "yes" for s in scans],
+        scan.key: Forecast(
+            path=scan.path,
+            patient_id=scan.patient_id,
+            eye=scan.eye,
+            date=scan.date,
+            score=float(scores[at]),
+            risk=float(risks[at]),
+            risk_group=RISK_GROUPS[groups[at]],
+            p_converted=chances[0][at] if curves.stage else None,
+            p_within={each: chances[each][at] for each in months},
+            scanner=scan.scanner,
+            known_scanner=card.shift(site, scan.scanner) is not None,
+        )
+        for at, scan in enumerate(scans)
     }
 
 
-def _site_name(site: Path | None, card: Card) -> str | None:
+def site_name(site: Path | None, card: Card) -> str | None:
     """A site is named by its folder, or by its bare name."""
     if site is None:
         return None
@@ -97,10 +114,3 @@ def _site_name(site: Path | None, card: Card) -> str | None:
             raise UserError(f"{problem} Name one of them, or leave --site out.")
         note(f"{problem} Each scan's scanner picks its adjustment.")
     return name
-
-
-def _tell_skipped(skipped: list[Skipped]) -> None:
-    for file in skipped[:SKIPS_SHOWN]:
-        note(f"Skipped {file.path}: {file.reason}")
-    for reason, count in Counter(file.reason for file in skipped[SKIPS_SHOWN:]).most_common():
-        note(f"Skipped {count:,} more: {reason}")

@@ -1,6 +1,7 @@
 """Local training: a round's steps of the Siamese network."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from ocufed.forecast.losses import total_loss
 from ocufed.forecast.recipe import LossWeights
+from ocufed.model.network import Network
 from ocufed.terminal import track
 from ocufed_client.forecast.augmentation import Augmenter
 from ocufed_client.forecast.images import TRIPLETS, Images
@@ -27,13 +29,19 @@ class Batches:
         return self.augment(self.images.triplets(keys.ravel(), first.ravel()))
 
 
+@lru_cache(maxsize=1)
+def _compiled(network: Network) -> Callable[[Tensor], Tensor]:
+    return torch.compile(network)
+
+
 def siamese_loss(
-    batches: Batches, sampler: PairSampler, pairs: int, weights: LossWeights
+    batches: Batches, sampler: PairSampler, pairs: int, weights: LossWeights, compile: bool = False
 ) -> Tensor:
     """The loss of a fresh batch, from one pass over both visits."""
     network = batches.images.network
     rows = sampler.draw(pairs, batches.rng)
-    risk = network(batches(sampler.visits.key[rows])).view(2, pairs)
+    forward = _compiled(network) if compile else network
+    risk = forward(batches(sampler.visits.key[rows])).view(2, pairs)
     return total_loss(network.head, risk, sampler.describe(rows, risk.device), weights)
 
 
@@ -43,6 +51,7 @@ def optimise(
     """Take one AdamW step at each learning rate, and return the mean loss."""
     trained = list(parameters)
     optimiser = torch.optim.AdamW(trained, fused=True)
+    optimiser.zero_grad()  # a round that ran out of memory may have left some
     total = trained[0].new_zeros(())
     for rate in track(learning_rates, "Training"):
         optimiser.param_groups[0]["lr"] = rate

@@ -1,7 +1,7 @@
 """From stored pictures to the encoder's input, and from there to one feature vector each."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from ocufed.messages import Array, Attachments
 from ocufed.model.network import unflatten
 from ocufed.screening.encoder import Encoder
 from ocufed.terminal import track
+from ocufed_client.forecast.devices import sent_to, within_memory
 from ocufed_client.remembering import Remembered, fingerprint
 from ocufed_client.screening.store import PictureStore
 
@@ -23,7 +24,7 @@ def as_input(frames: Sequence[Array], encoder: Encoder) -> Tensor:
     """Frames of one or three channels, as one batch at the encoder's size."""
     pixels = np.stack([np.broadcast_to(frame, (3, *frame.shape[1:])) for frame in frames])
     size = encoder.architecture.rows, encoder.architecture.columns
-    images = torch.from_numpy(pixels).to(encoder.device) / 255
+    images = sent_to(encoder.device, pixels) / 255
     return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
 
@@ -31,6 +32,12 @@ def as_input(frames: Sequence[Array], encoder: Encoder) -> Tensor:
 def read_features(encoder: Encoder, store: PictureStore, keys: list[int], mirrored: bool) -> Array:
     """One row a picture: the mean over its frames and, if asked, their mirror images."""
     size = 128 if encoder.device.type == "cuda" else 16
+    return within_memory(size, partial(_read_features, encoder, store, keys, mirrored))
+
+
+def _read_features(
+    encoder: Encoder, store: PictureStore, keys: list[int], mirrored: bool, size: int
+) -> Array:
     rows: list[Tensor] = []
     for start in track(range(0, len(keys), size), "Reading images"):
         pictures = store.frames(keys[start : start + size])

@@ -1,6 +1,7 @@
 """A site's answer to each request of the screening study."""
 
 import zlib
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ocufed.screening.requests import (
     TallyImages,
     TrainIncrement,
 )
+from ocufed_client.forecast.devices import within_memory
 from ocufed_client.privacy.settings import DEFAULT_POLICY, Policy
 from ocufed_client.screening.collection import Collection
 from ocufed_client.screening.comparison import compare
@@ -54,7 +56,8 @@ class ScreeningParticipant:
                 examples, loss = self.examples(request, "training"), self.loss(request, weights)
                 seed = request.seed, request.round, zlib.crc32(self.name.encode())
                 rng = np.random.default_rng(seed)
-                return Reply(train_round(request, weights, examples, self.extractor, loss, rng))
+                train = partial(train_round, request, weights, examples, self.extractor, loss, rng)
+                return Reply(within_memory(request.batch, train))
             case CompareVersions():
                 if not len(examples := self.examples(request, "validation")):
                     return Reply(request.zeros(weights))

@@ -1,42 +1,68 @@
 """`client screen`: disease classes from a model file, offline."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ocufed.errors import UserError
 from ocufed.model.file import load_screener
+from ocufed.screening.screener import Screener
 from ocufed.terminal import note
-from ocufed_client.csv_output import Value, write_csv
+from ocufed_client.csv_output import Value, require_csv_name, rounded, write_csv
 from ocufed_client.forecast.devices import choose_device
-from ocufed_client.forecast.predict import _tell_skipped
 from ocufed_client.reading.folders import stamped_files
 from ocufed_client.reading.scan import Skipped
+from ocufed_client.reading.skips import tell_skipped
 from ocufed_client.screening.features import read_features
 from ocufed_client.screening.store import PictureStore
 
 
-def screen_to_csv(model_file: Path, paths: Sequence[Path], out: Path) -> None:
-    if out.is_dir() or out.suffix.lower() != ".csv":
-        raise UserError(f"--out must name a .csv file, and not {out}.")
-    screener = load_screener(model_file)
+@dataclass(frozen=True)
+class Screening:
+    """For one image or volume."""
+
+    path: Path
+    label: str  # the likeliest class
+    probabilities: dict[str, float]
+    unfamiliar: bool  # unlike the training images, so not to be trusted
+
+
+def screen(screener: Screener, paths: Sequence[Path]) -> list[Screening]:
     stamps = {Path(file): stamp for path in paths for file, stamp in stamped_files(path)}
     with TemporaryDirectory() as scratch:
         store = PictureStore(Path(scratch, "images.sqlite"))
         entries = store.update(stamps)
-        _tell_skipped([Skipped(entry.path, entry.reason) for entry in entries if entry.reason])
+        tell_skipped([Skipped(entry.path, entry.reason) for entry in entries if entry.reason])
         if not (entries := [entry for entry in entries if not entry.reason]):
             raise UserError(f"There is no usable image in {', '.join(map(str, paths))}.")
         encoder = screener.encoder.placed_on(choose_device(None))
         features = read_features(encoder, store, [entry.key for entry in entries], mirrored=True)
 
-    classes, chances = screener.card.classes, screener.probabilities(features)
-    rows: list[list[Value]] = []
+    classes, chances, results = screener.card.classes, screener.probabilities(features), []
     for entry, each, is_far in zip(entries, chances, screener.is_unfamiliar(features), strict=True):
-        best, shown = classes[each.argmax()], [float(f"{chance:.6g}") for chance in each]
-        is_odd = is_far or not best.startswith(entry.modality or "")
-        rows.append([str(entry.path), best, max(shown), *shown, "yes" if is_odd else "no"])
-    write_csv(out, ["path", "class", "probability", *classes, "unfamiliar"], rows)
-    note(f"The classes of {len(rows):,} images are in {out}.")
-    if flagged := sum(row[-1] == "yes" for row in rows):
+        label, by_class = classes[each.argmax()], dict(zip(classes, each.tolist(), strict=True))
+        is_odd = bool(is_far) or not label.startswith(entry.modality or "")
+        results.append(Screening(entry.path, label, by_class, is_odd))
+    return results
+
+
+def screen_to_csv(model_file: Path, paths: Sequence[Path], out: Path) -> None:
+    require_csv_name(out)
+    results = screen(load_screener(model_file), paths)
+    header = ["path", "class", "probability", *results[0].probabilities, "unfamiliar"]
+    write_csv(out, header, map(_row, results))
+    note(f"The classes of {len(results):,} images are in {out}.")
+    if flagged := sum(each.unfamiliar for each in results):
         note(f"Unlike the training images, so not to be trusted: {flagged:,}. See 'unfamiliar'.")
+
+
+def _row(result: Screening) -> list[Value]:
+    shown = [rounded(chance) for chance in result.probabilities.values()]
+    return [
+        str(result.path),
+        result.label,
+        max(shown),
+        *shown,
+        "yes" if result.unfamiliar else "no",
+    ]

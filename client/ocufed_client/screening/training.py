@@ -12,6 +12,7 @@ from ocufed.model.network import flatten
 from ocufed.screening.gaussians import ClassMoments
 from ocufed.screening.losses import LogitGaussians, l_cl
 from ocufed.screening.requests import BranchUpdate, TrainIncrement
+from ocufed_client.forecast.devices import sent_to
 from ocufed_client.forecast.training import optimise
 from ocufed_client.screening.augmentation import PictureAugmenter
 from ocufed_client.screening.examples import Examples
@@ -41,12 +42,13 @@ def train_round(
     extractor: Extractor,
     loss_of: Loss,
     rng: np.random.Generator,
+    batch_size: int,
 ) -> BranchUpdate:
     chances = (np.array(request.shares) / np.maximum(request.images, 1))[examples.label]
     if not chances.any():
         return request.zeros(weights)
     steps = max(round(request.steps * min(chances.sum(), 1)), FEWEST_STEPS)
-    draws = rng.choice(len(examples), (steps, request.batch), p=chances / chances.sum())
+    draws = rng.choice(len(examples), (steps, batch_size), p=chances / chances.sum())
 
     encoder, count = extractor.encoder(request.architecture, weights), len(request.classes)
     head = torch.tensor(weights["head"].reshape(count, -1), device=encoder.device).requires_grad_()
@@ -59,7 +61,7 @@ def train_round(
         images = augment(as_input([each[rng.integers(len(each))] for each in pictures], encoder))
         logits = functional.linear(encoder(images), head[:, :-1], head[:, -1])
         seen.append(logits.detach())
-        return loss_of(logits, torch.tensor(batch.label, device=encoder.device), images)
+        return loss_of(logits, sent_to(encoder.device, batch.label), images)
 
     loss = optimise([*encoder.branch().values(), head], next_loss, _rates(request, steps).tolist())
     z = torch.cat(seen).cpu().numpy() / request.losses.temperature

@@ -6,8 +6,9 @@ from typing import Literal
 import numpy as np
 
 from ocufed.forecast.binning import SCORE_LADDER
+from ocufed.forecast.calibration import Curves
 from ocufed.forecast.card import Card
-from ocufed.forecast.figures import NAMES, REPLICATES, Figures, Shifts, Tables
+from ocufed.forecast.figures import NAMES, REPLICATES, Figures, Share, Shifts, Tables
 from ocufed.forecast.tables import Bins
 from ocufed.messages import Array, Attachments, R, Release, Request, S, Sums
 
@@ -56,3 +57,23 @@ class Resample(EvaluationRequest[Shifts, Release]):
     def zeros(self, attachments: Attachments) -> Shifts:
         shape = REPLICATES, len(NAMES)
         return Shifts(np.zeros(shape), np.zeros(shape, np.int64))
+
+
+class Adaptation(Release):
+    """At one site, each figure before and after label-free training."""
+
+    visit_order: tuple[Share, Share] | None  # the share of pairs whose later visit scores higher
+    forecast_12m: tuple[Share, Share]  # the mean
+    cindex: tuple[Share, Share] | None
+
+
+class DescribeAdaptation(EvaluationRequest[Sums, Adaptation]):
+    """For sites that train mostly without outcomes. Also takes `reference`, the branch before."""
+
+    reference_curves: Curves
+
+    def zeros(self, attachments: Attachments) -> Sums:
+        return Sums()
+
+    def parse_release(self, text: str) -> Adaptation:
+        return Adaptation.model_validate_json(text)

@@ -92,6 +92,21 @@ class ModelFile:
         covariance = self._array("screening", "covariance", (size, size))
         return Screener(encoder, head, Gaussians(means, covariance), card)
 
+    def require_forecast(self) -> Model:
+        if (model := self.forecast()) is None:
+            raise UserError(
+                f"{self._path} holds no forecast, only screening classes. Use it with `client "
+                "screen`, or name the model of a study whose sites have scans and outcomes."
+            )
+        return model
+
+    def require_screening(self) -> Screener:
+        if (screener := self.screening()) is None:
+            raise UserError(
+                f"{self._path} holds no screening classes. `server add-class` adds some."
+            )
+        return screener
+
     @torch.no_grad()
     def _fill(self, network: Backbone, task: str) -> None:
         for name, tensor in (network.trunk() | network.branch()).items():
@@ -107,18 +122,11 @@ class ModelFile:
 
 
 def load_model(path: Path) -> Model:
-    if (model := ModelFile(path).forecast()) is None:
-        raise UserError(
-            f"{path} holds no forecast, only screening classes. Use it with `client screen`, "
-            "or name the model of a study whose sites have scans and outcomes."
-        )
-    return model
+    return ModelFile(path).require_forecast()
 
 
 def load_screener(path: Path) -> Screener:
-    if (screener := ModelFile(path).screening()) is None:
-        raise UserError(f"{path} holds no screening classes. Add some with `server add-class`.")
-    return screener
+    return ModelFile(path).require_screening()
 
 
 def _store(network: Backbone, task: str, arrays: dict[str, Array]) -> None:

@@ -16,7 +16,8 @@ from ocufed.forecast.recipe import Architecture
 from ocufed.messages import Array
 
 MAX_WEIGHTS = 400_000_000
-PROFILE_WEIGHT = 4
+PROFILE_WEIGHT = 18
+GREY, CONTRAST = 0.45, 0.225  # ImageNet's
 
 
 class Backbone(nn.Module):
@@ -49,7 +50,7 @@ class Backbone(nn.Module):
         half = has_bfloat16(images.device.type) and (
             images.is_cuda or self.always_half or torch.is_grad_enabled()
         )
-        images = (images - 0.45) / 0.225  # ImageNet's grey
+        images = (images - GREY) / CONTRAST
         with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
             return self.encoder(images.contiguous(memory_format=torch.channels_last)).float()
 
@@ -84,7 +85,7 @@ class Network(Backbone):
         features = super().features(images)
         if not self.architecture.depth_profile:
             return features
-        profile = PROFILE_WEIGHT * images.mean(dim=(1, 3)) / images.shape[2] ** 0.5
+        profile = PROFILE_WEIGHT * (images.mean(dim=(1, 3)) - GREY) / images.shape[2] ** 0.5
         return torch.cat([normalize(features), profile], dim=1)
 
     def forward(self, images: Tensor) -> Tensor:

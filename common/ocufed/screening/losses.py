@@ -11,6 +11,8 @@ from torch.nn import functional
 
 from ocufed.screening.recipe import ContinualWeights
 
+LEFT_OUT = -1  # a label. Picking rows by a mask instead would make the host wait for a GPU
+
 
 @dataclass(frozen=True)
 class LogitGaussians:
@@ -43,12 +45,14 @@ def l_cl(logits: Tensor, labels: Tensor, old: LogitGaussians, weights: Continual
     if not len(old.means):
         return _mean_cross_entropy(logits, labels)
     z, replayed = logits / weights.temperature, labels < len(old.means)
+    old_labels, new_labels = labels.where(replayed, LEFT_OUT), labels.where(~replayed, LEFT_OUT)
     return (
-        weights.old * l_o(z[replayed], labels[replayed])
-        + weights.mutual * l_md(z[replayed], labels[replayed], old)
-        + weights.new * l_n(z[~replayed], labels[~replayed])
+        weights.old * l_o(z, old_labels)
+        + weights.mutual * l_md(z, old_labels, old)
+        + weights.new * l_n(z, new_labels)
     )
 
 
 def _mean_cross_entropy(scores: Tensor, labels: Tensor) -> Tensor:
-    return functional.cross_entropy(scores, labels, reduction="sum") / max(len(labels), 1)
+    total = functional.cross_entropy(scores, labels, ignore_index=LEFT_OUT, reduction="sum")
+    return total / (labels != LEFT_OUT).sum().clamp(min=1)

@@ -55,6 +55,6 @@ class ScreeningRecipe(Record):
         return self
 
 
-QUICK = ScreeningRecipe(frozen_depthwise=True, rounds=3, steps=5, learning_rate=5e-4)
+QUICK = ScreeningRecipe(frozen_depthwise=True, rounds=3, steps=5, learning_rate=3.5e-4)
 STANDARD = ScreeningRecipe(rounds=10, steps=10, batch=32, learning_rate=2e-4)
 PAPER = ScreeningRecipe(frozen_groups=0, rounds=10, steps=10, batch=32, learning_rate=1e-4)

@@ -11,6 +11,7 @@ from ocufed.forecast.time import HORIZONS
 from ocufed.records import Record
 
 STEP_MONTHS = 3
+ROC_POINTS = 21
 FORECAST_BANDS = (0.02, 0.1, 0.25, 0.5)
 
 
@@ -59,6 +60,20 @@ def calibration_by_horizon(
                 point = CalibrationPoint(scans=scans, predicted=predicted, observed=observed)
                 points[months].append(point)
     return points
+
+
+def roc_by_horizon(table: Table) -> dict[int, list[tuple[float, float]]]:
+    """False and true positive rates, at a few thresholds, so that no step is one scan's."""
+    curves = {}
+    for months in HORIZONS:
+        cases, controls = (
+            np.append(0, counts[::-1].cumsum()) for counts in table.outcomes_at(months)
+        )
+        if cases[-1] and controls[-1]:
+            rates = np.column_stack([controls / controls[-1], cases / cases[-1]])
+            shown = np.searchsorted(rates.sum(axis=1), np.linspace(0, 2, ROC_POINTS))
+            curves[months] = rates[np.unique(shown)].tolist()
+    return curves
 
 
 def _cut(table: Table, *edges: float) -> list[Table]:

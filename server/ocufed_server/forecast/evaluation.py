@@ -17,6 +17,7 @@ from ocufed_server.forecast.curves import (
     KaplanMeier,
     calibration_by_horizon,
     kaplan_meier_by_group,
+    roc_by_horizon,
 )
 
 ATTEMPTS = 3
@@ -26,6 +27,7 @@ class Evaluation(Record):
     part: str
     pooled: Figures
     sites: dict[str, Figures]
+    roc: dict[int, list[tuple[float, float]]] = {}
     calibration: dict[int, list[CalibrationPoint]] = {}
     kaplan_meier: dict[str, KaplanMeier] = {}
 
@@ -64,6 +66,7 @@ def evaluate(
         part=part,
         pooled=summarise(tabulated.sums, bins, shifts, card.calibration),
         sites=dict(sorted({**tabulated.releases, **private}.items())),
+        roc=roc_by_horizon(table),
         calibration=calibration_by_horizon(table, card.calibration),
         kaplan_meier=kaplan_meier_by_group(table, card.calibration),
     )

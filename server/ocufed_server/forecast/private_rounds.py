@@ -14,7 +14,7 @@ from ocufed_server.forecast.progress import Progress, RoundReport, Weights, halv
 MAX_ROUNDS = 8
 LAST_ROUNDS = 4  # beside sites that train the encoder, which has all but settled by then
 FIRST_SHARE = 0.4  # of the sites' budget for training
-LENGTH = 30  # of w, on features with a depth profile
+LENGTH = 12  # of w, on features with a depth profile
 TURN, TURN_OF_TRAINED = 0.4, 0.05  # radians, about
 
 

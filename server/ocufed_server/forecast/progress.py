@@ -11,6 +11,7 @@ from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.forecast.calibration import Calibration
 from ocufed.forecast.card import Card
+from ocufed.forecast.evaluation_requests import Adaptation
 from ocufed.forecast.recipe import Architecture
 from ocufed.messages import Array, Attachments
 from ocufed.records import Record
@@ -62,6 +63,7 @@ class Progress(Record):
     top_cindex: float | None = None  # of any round, at the sites of `best`
     reference: Standing = Standing(round=0)  # the best before any label-free training
     card: Card | None = None  # of `best`, once a model has been made of it
+    adaptation: dict[str, Adaptation] = {}  # from `reference` to that model, by site
 
     def subject(self, round: int | None = None) -> dict[str, Any]:
         """The fields that every request about the network has."""

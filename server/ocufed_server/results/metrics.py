@@ -5,7 +5,9 @@ from typing import Self
 
 from ocufed.errors import UserError
 from ocufed.files import write_atomically
-from ocufed.forecast.card import Adjustment, Card
+from ocufed.forecast.card import Adjustment
+from ocufed.forecast.evaluation_requests import Adaptation
+from ocufed.forecast.recipe import Architecture
 from ocufed.records import Record
 from ocufed.requests import PrivacySpent
 from ocufed.screening.card import IncrementReport
@@ -16,21 +18,23 @@ from ocufed_server.screening.evaluation import ScreeningEvaluation
 
 class Training(Record):
     preset: str
-    encoder: str
     seed: int
+    architecture: Architecture
     best_round: int
     rounds: tuple[RoundReport, ...]
     adjustments: dict[str, dict[str, Adjustment]]
+    adaptation: dict[str, Adaptation]
 
     @classmethod
-    def of(cls, progress: Progress, card: Card) -> Self:
+    def of(cls, progress: Progress) -> Self:
         return cls(
             preset=progress.settings.preset,
-            encoder=card.architecture.encoder,
             seed=progress.settings.seed,
+            architecture=progress.architecture,
             best_round=progress.best.round,
             rounds=progress.rounds,
-            adjustments=card.adjustments,
+            adjustments=progress.card.adjustments if progress.card else {},
+            adaptation=progress.adaptation,
         )
 
 

@@ -1,37 +1,44 @@
-"""report.html: one self-contained page of a study's results."""
+"""report.html: one self-contained page. It is made from metrics.json's content and nothing else."""
 
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from ocufed.files import write_atomically
+from ocufed.pages.rendering import render
+from ocufed.pages.tables import TextTable, number
+from ocufed_server.results import charts, forecast, screening
 from ocufed_server.results.metrics import Metrics
-from ocufed_server.results.screening import by_class, by_version, overview, screening_reasons
-from ocufed_server.results.table import cells, named_figures, reasons
-
-TEMPLATES = Environment(
-    loader=PackageLoader("ocufed_server.results", ""), autoescape=True, undefined=StrictUndefined
-)
 
 
-def write_report(path: Path, metrics: Metrics) -> None:
-    parts = []
-    if forecast := metrics.forecast:
-        part = TEMPLATES.get_template("forecast.html").render(
-            forecast=forecast,
-            training=metrics.training,
-            columns=[(name, cells(figures)) for name, figures in named_figures(forecast)],
-            reasons=reasons(forecast),
+def write_report(path: Path, metrics: Metrics, status: str = "Finished.") -> None:
+    page = render(
+        "ocufed_server.results",
+        "report.html",
+        metrics=metrics,
+        status=status,
+        sites=_sites(metrics),
+        charts_of=charts,
+        forecast_tables=forecast,
+        screening_tables=screening,
+    )
+    write_atomically(path, page)
+
+
+def _sites(metrics: Metrics) -> TextTable:
+    rounds = metrics.training.rounds if metrics.training else ()
+    increments = metrics.screening.increments if metrics.screening else ()
+    names = {name for each in (*rounds, *increments) for name in each.sites} | set(metrics.privacy)
+
+    def row(name: str) -> list[str]:
+        spent = metrics.privacy.get(name)
+        privacy = "-" if spent is None else "not used"
+        if spent and spent.epsilon is not None:
+            privacy = (
+                f"ε = {spent.epsilon:.2f} of {number(spent.budget, '{:g}')}, δ = {spent.delta}"
+            )
+        counts = (
+            f"{sum(name in one.sites for one in of)} of {len(of)}" for of in (rounds, increments)
         )
-        parts.append(part)
-    if screening := metrics.screening:
-        part = TEMPLATES.get_template("screening.html").render(
-            screening=screening,
-            overview=overview(screening),
-            by_class=by_class(screening),
-            by_version=by_version(screening, metrics.kept_aside),
-            kept_aside=metrics.kept_aside,
-            reasons=screening_reasons(screening),
-        )
-        parts.append(part)
-    write_atomically(path, TEMPLATES.get_template("report.html").render(parts=parts).encode())
+        return [name, *counts, privacy]
+
+    header = ["site", "forecast rounds", "increments", "differential privacy spent"]
+    return TextTable("Who took part, and the privacy spent", header, [*map(row, sorted(names))])

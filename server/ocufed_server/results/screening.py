@@ -1,19 +1,11 @@
 """Screening's results as tables of text, for the terminal and the report alike."""
 
-from dataclasses import dataclass
+from statistics import fmean
 
+from ocufed.pages.tables import TextTable, number
 from ocufed.screening.card import IncrementReport
 from ocufed.screening.figures import ScreeningFigures
 from ocufed_server.screening.evaluation import ScreeningEvaluation
-
-UNKNOWN = "-"
-
-
-@dataclass(frozen=True)
-class TextTable:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
 
 
 def overview(screening: ScreeningEvaluation) -> TextTable:
@@ -21,7 +13,7 @@ def overview(screening: ScreeningEvaluation) -> TextTable:
     rows = [
         [
             name,
-            UNKNOWN if each.patients is None else str(each.patients),
+            number(each.patients, "{}"),
             *_numbers(each.accuracy, each.macro_recall, each.macro_f1),
             *_numbers(each.specificity, each.ppv, each.auc),
         ]
@@ -52,6 +44,20 @@ def by_version(screening: ScreeningEvaluation, kept_aside: IncrementReport | Non
     return TextTable("Recall on validation patients, by version", ["", *header], rows)
 
 
+def forgetting(screening: ScreeningEvaluation) -> TextTable:
+    def row(report: IncrementReport) -> list[str]:
+        falls = [
+            of.before - of.after
+            for of in report.recall.values()
+            if of.before is not None and of.after is not None
+        ]
+        figures = (fmean(falls), max(falls)) if falls else (None, None)
+        return [f"v{report.version}: {', '.join(report.added)}", *_numbers(*figures)]
+
+    title = "Forgetting: the fall in the old classes' recall, on validation patients"
+    return TextTable(title, ["increment", "mean", "worst"], [*map(row, screening.increments[1:])])
+
+
 def screening_reasons(screening: ScreeningEvaluation) -> list[str]:
     """Why figures are missing."""
     reasons = [f"{name}: {each.reason}" for name, each in _named_figures(screening) if each.reason]
@@ -65,4 +71,4 @@ def _named_figures(screening: ScreeningEvaluation) -> list[tuple[str, ScreeningF
 
 
 def _numbers(*values: float | None) -> list[str]:
-    return [UNKNOWN if value is None else f"{value:.3f}" for value in values]
+    return [number(value) for value in values]

@@ -19,13 +19,14 @@ from ocufed.settings import StudySettings
 from ocufed_client.forecast.scored import Scored
 from ocufed_sim.experiments.comparison import cindex, paired_difference, quantile_table
 from ocufed_sim.experiments.markdown import markdown_table, publish
-from ocufed_sim.experiments.runs import Hospital, changed, scored, trained
+from ocufed_sim.experiments.runs import Hospital, changed, pooled, scored, trained
 from ocufed_sim.synthetic.cohort import best_possible_cindex, demo_plans, ensure_site
 from ocufed_sim.synthetic.course import Population
 from ocufed_sim.synthetic.retina import CUTICULAR
 from ocufed_sim.synthetic.site import SitePlan
 
 UNSEEN_SEED = 1_000_000
+POOLED = "the labelled sites pooled"  # with as many steps as they take together
 
 RESULT_HEADER = (
     *("study", "site", "CcI", "best possible", "observed, 12 months"),
@@ -74,7 +75,9 @@ def run_adaptation(
     results: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for seed in range(seeds):
         for arm, hospitals, plans in _arms(bench, seed, patients):
-            model = trained(hospitals, changed(settings, seed=seed), out / "models")
+            steps = settings.forecast.steps * (len(plans) if arm == POOLED else 1)
+            study = changed(settings, seed=seed, forecast={"steps": steps})
+            model = trained(hospitals, study, out / "models")
             for plan in plans:
                 results[arm, plan.name].append(bench.result(model, plan))
 
@@ -102,6 +105,7 @@ def _arms(
     *source_plans, plan = demo_plans(seed, patients)
     sources = [bench.hospital(each) for each in source_plans]
     yield "not adapted", sources, [*source_plans, plan]
+    yield POOLED, [pooled(sources)], source_plans
     yield "with its labels", [*sources, replace(bench.hospital(plan), labelled=True)], [plan]
     for name, changes in SCENARIOS.items():
         target = replace(plan, **changes)

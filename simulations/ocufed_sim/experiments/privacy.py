@@ -11,15 +11,8 @@ from ocufed_sim.experiments.markdown import markdown_table, publish
 from ocufed_sim.experiments.runs import changed, trained
 from ocufed_sim.synthetic.cohort import demo_plans
 
-# By site, in the order of `demo_plans`. The most that a site may set leaves almost no noise.
-ARMS: dict[str, tuple[float | None, ...]] = {
-    "ε = 1": (1, 1, 1),
-    "ε = 3": (3, 3, 3),
-    "ε = 8": (8, 8, 8),
-    "ε = 100": (100, 100, 100),
-    "ε = 8 at southampton alone": (None, None, 8),
-    "no privacy": (None, None, None),
-}
+# The most that a site may set leaves almost no noise. Without any, the encoder is trained too.
+EPSILONS = (1, 3, 8, 100, None)
 
 
 def run_privacy(settings: StudySettings, seeds: int, patients: int, unseen: int, out: Path) -> None:
@@ -28,11 +21,11 @@ def run_privacy(settings: StudySettings, seeds: int, patients: int, unseen: int,
     for seed in range(seeds):
         plans = demo_plans(seed, patients)
         hospitals = [bench.hospital(plan) for plan in plans]
-        for arm, budgets in ARMS.items():
-            sites = [
-                replace(hospital, privacy=Privacy(epsilon=epsilon) if epsilon else None)
-                for hospital, epsilon in zip(hospitals, budgets, strict=True)
-            ]
+        for epsilon in EPSILONS:
+            arm, privacy = (
+                (f"ε = {epsilon}", Privacy(epsilon=epsilon)) if epsilon else ("none", None)
+            )
+            sites = [replace(hospital, privacy=privacy) for hospital in hospitals]
             model = trained(sites, changed(settings, seed=seed), out / "models")
             for plan in plans:
                 results[arm, plan.name].append(bench.result(model, plan))

@@ -9,6 +9,7 @@ from statistics import fmean
 from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.messages import Federation
+from ocufed.pages.tables import TextTable, number
 from ocufed.records import Record
 from ocufed.screening.card import IncrementReport
 from ocufed.screening.figures import ScreeningFigures
@@ -16,8 +17,6 @@ from ocufed.settings import StudySettings
 from ocufed.terminal import note
 from ocufed_client.screening.collection import load_collection
 from ocufed_client.site import open_site
-from ocufed_server.results.screening import TextTable
-from ocufed_server.results.table import print_table
 from ocufed_server.screening.evaluation import evaluate_screening
 from ocufed_sim.grid import run_apps
 from ocufed_sim.screening.methods import METHODS, Setup
@@ -64,7 +63,7 @@ def run_benchmark(
     header = ["", "macro recall", "OCT", "fundus", "from best", "from first", "flagged", "CPU s"]
     rows = [[name, *_cells(run)] for name, run in runs.items()]
     title = f"Recall and forgetting on {'test' if test else 'validation'} patients"
-    print_table(TextTable(title, header, rows))
+    TextTable(title, header, rows).print()
     return runs
 
 
@@ -97,5 +96,5 @@ def _cells(run: Run) -> list[str]:
     figures = [fmean(recalls) if recalls else None for recalls in groups]
     figures += [forgetting(run.recalls, from_best) for from_best in (True, False)]
     flagged = sum(bool(report.damage) for report in run.increments)
-    shown = ["-" if figure is None else f"{figure:.3f}" for figure in figures]
+    shown = [number(figure) for figure in figures]
     return [*shown, str(flagged), f"{run.cpu_seconds:.0f}"]

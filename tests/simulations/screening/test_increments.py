@@ -17,7 +17,7 @@ from ocufed.forecast.splits import Split
 from ocufed.model.file import load_model, load_screener
 from ocufed.screening.requests import SumClassMoments
 from ocufed.settings import load_settings
-from ocufed_client.forecast.predict import predict_to_csv
+from ocufed_client.forecast.command import predict_to_csv
 from ocufed_client.forecast.visits import lot
 from ocufed_client.screening.screen import screen_to_csv
 from ocufed_server.study import add_classes, evaluate_model

@@ -33,7 +33,7 @@ from ocufed_client.remembering import fingerprint
 
 KEPT_FOR_CALIBRATION = 0.6  # of the budget
 # Of what is left by then. The adjustment takes the rest.
-NAMING_SHARE, LOCATING_SHARE, OUTCOMES_SHARE = 0.1, 0.25, 0.65
+NAMING_SHARE, LOCATING_SHARE, OUTCOMES_SHARE = 0.1, 0.2, 0.7
 WIDEST_SCORE = 64
 
 

@@ -26,10 +26,10 @@ def sum_outcomes(standard: Scored, allowance: Allowance) -> Outcomes:
         return allowance.sum(by_patient(visits.patient, values), bound, share)
 
     return Outcomes(
-        unconverted=noised(~converted & (scores.round() == STANDARD_SCORES), 14, 0.25),
-        exposure=noised(((months - starts) / (ends - starts)).clip(0, 1), 32, 0.05),
-        events=noised(events, 4, 0.45),
-        event_scores=noised(events.any(axis=1, keepdims=True) * scores, 20, 0.25),
+        unconverted=noised(~converted & (scores.round() == STANDARD_SCORES), 14, 0.2),
+        exposure=noised(((months - starts) / (ends - starts)).clip(0, 1), 28, 0.2),
+        events=noised(events, 4, 0.4),
+        event_scores=noised(events.any(axis=1, keepdims=True) * scores, 20, 0.2),
         sites=np.array(1),
     )
 

@@ -1,12 +1,9 @@
-"""How fast scans are prepared, and in how much memory. Needs Linux."""
+"""How fast `client check` prepares scans."""
 
 import datetime
-import os
-import subprocess
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
-from time import perf_counter
 
 import imagecodecs
 import numpy as np
@@ -14,39 +11,16 @@ import pydicom
 from PIL import Image
 from pydicom.encaps import encapsulate
 
-from ocufed.terminal import stdout
+from ocufed_sim.speed.measuring import BIN, Row, compared, measure
 from ocufed_sim.synthetic.site import SitePlan, write_site
 
-CHECK = [str(Path(sys.executable).with_name("client")), "check", "--json", "--site"]
+CHECK = [str(BIN / "client"), "check", "--json", "--site"]
 DECODE_WHOLE = """
 import pathlib, pydicom, sys
 for path in pathlib.Path(sys.argv[1], "scans").iterdir():
     pydicom.dcmread(path).pixel_array
 """
-# A child's peak memory starts from its parent's, so a small launcher stands between.
-LAUNCH = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-"""
-LARGE_VOLUMES = 8
-
-
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    cpu_seconds: float
-    megabytes: float  # of the largest process
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.cpu_seconds:.2f} s of CPU, {self.megabytes:.0f} MB"
-
-
-def measure(*command: str | os.PathLike[str]) -> Cost:
-    started = perf_counter()
-    usage = subprocess.check_output([sys.executable, "-c", LAUNCH, *command])
-    return Cost(perf_counter() - started, *map(float, usage.split()))
+LARGE_VOLUMES, SMALL_VOLUMES = 8, 1000
 
 
 def as_large_jpeg_2000(path: Path) -> pydicom.Dataset:
@@ -74,14 +48,14 @@ def write_copies(volume: pydicom.Dataset, site: Path, count: int) -> Path:
     return site
 
 
-def run(counts: list[int], folder: Path) -> None:
+def reading(folder: Path) -> Iterator[Row]:
     sample = min(write_site(folder / "sample", SitePlan("sample", patients=1)).rglob("*.dcm"))
     site = write_copies(as_large_jpeg_2000(sample), folder / "large", LARGE_VOLUMES)
-    stdout.print(f"{LARGE_VOLUMES} JPEG 2000 volumes of 128 x 885 x 512")
-    stdout.print(f"  client check: {measure(*CHECK, site)}")
-    stdout.print(f"  pydicom, whole: {measure(sys.executable, '-c', DECODE_WHOLE, site)}")
-    for count in counts:
-        site = write_copies(pydicom.dcmread(sample), folder / str(count), count)
-        stdout.print(f"{count:,} small volumes")
-        for name in ("first", "second"):
-            stdout.print(f"  {name} run: {measure(*CHECK, site)}")
+    ours, whole = measure(*CHECK, site), measure(sys.executable, "-c", DECODE_WHOLE, site)
+    work = f"`client check` on {LARGE_VOLUMES} JPEG 2000 volumes of 128 x 885 x 512"
+    yield compared(work, ours.seconds, "pydicom, each whole", whole.seconds)
+
+    site = write_copies(pydicom.dcmread(sample), folder / "small", SMALL_VOLUMES)
+    first, again = measure(*CHECK, site), measure(*CHECK, site)
+    work = f"`client check` again on {SMALL_VOLUMES:,} small volumes"
+    yield compared(work, again.seconds, "its first run", first.seconds)

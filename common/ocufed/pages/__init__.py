@@ -1,0 +1,1 @@
+"""Self-contained HTML pages: their shared style, and their charts."""

@@ -1,0 +1,83 @@
+"""The compute that `quick` needs to match the paper's recipe, on the demo's synthetic sites."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from ocufed.settings import StudySettings, load_settings
+from ocufed_server.forecast.progress import Progress
+from ocufed_server.forecast.training import train
+from ocufed_sim.experiments.adaptation import Bench
+from ocufed_sim.experiments.comparison import cindex
+from ocufed_sim.experiments.runs import Hospital, changed
+from ocufed_sim.grid import run_apps
+from ocufed_sim.speed.measuring import Row, compared
+from ocufed_sim.speed.papers_recipe import image_by_image, in_float32, papers_settings
+from ocufed_sim.synthetic.cohort import demo_plans
+
+UNSEEN_PATIENTS = 500
+
+
+class TimeIsUp(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Course:
+    points: list[tuple[float, float]]  # processor seconds, and the validation CcI by then
+    model: Path
+
+    def time_to(self, cindex: float) -> float | None:
+        return next((seconds for seconds, reached in self.points if reached >= cindex), None)
+
+    @property
+    def best(self) -> float:
+        return max(reached for _, reached in self.points)
+
+
+def compute(folder: Path, cohorts: Path, minutes: float) -> Iterator[Row]:
+    bench, plans, settings = Bench(UNSEEN_PATIENTS, cohorts), demo_plans(0), load_settings("quick")
+    hospitals = [bench.hospital(plan) for plan in plans]
+    ours = _course(hospitals, settings, folder / "ours", minutes)
+    with in_float32(), image_by_image():
+        paper = _course(hospitals, papers_settings(settings), folder / "paper", minutes)
+
+    target = min(ours.best, paper.best)
+    work = f"processor time to a validation CcI of {target:.3f}, "
+    work += (
+        "the baseline's best"
+        if target == paper.best
+        else f"short of the baseline's {paper.best:.3f}"
+    )
+    yield compared(
+        work, ours.time_to(target) or 0, "the paper's recipe", paper.time_to(target) or 0
+    )
+    final = [
+        fmean(cindex(bench.result(c.model, plan).scored) for plan in plans) for c in (ours, paper)
+    ]
+    cells = (f"{final[at]:.3f} in {c.points[-1][0]:,.0f} s" for at, c in enumerate((ours, paper)))
+    yield "the final CcI on unseen patients, mean of the sites", next(cells), next(cells), ""
+
+
+def _course(
+    hospitals: Sequence[Hospital], settings: StudySettings, folder: Path, minutes: float
+) -> Course:
+    sites = {each.name: each.participant(folder / "state" / each.name) for each in hospitals}
+    points: list[tuple[float, float]] = []
+    started = time.process_time()
+
+    def note_round(progress: Progress) -> None:
+        points.append((time.process_time() - started, progress.rounds[-1].validation_cindex or 0))
+        if points[-1][0] > 60 * minutes:
+            raise TimeIsUp
+
+    with suppress(TimeIsUp):
+        run_apps(sites, lambda federation: train(federation, settings, folder, note_round), folder)
+    so_far = changed(settings, forecast={"rounds": len(points)})
+    model, _ = run_apps(sites, lambda federation: train(federation, so_far, folder), folder)
+    (folder / "model.safetensors").write_bytes(model.to_bytes())
+    (folder / "course.csv").write_text("".join(f"{s:.1f},{c:.4f}\n" for s, c in points))
+    return Course(points, folder / "model.safetensors")

@@ -1,0 +1,61 @@
+"""ocufed's rounds without training, with the secure sum and the audit log, as always.
+
+python -m ocufed_sim.speed.ours simulation|coordinator|site FOLDER
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from ocufed.federation_settings import FederationSettings
+from ocufed.forecast.recipe import LossWeights
+from ocufed.forecast.splits import Split
+from ocufed.forecast.training_requests import Train, Update
+from ocufed.messages import Attachments, Federation, Release, Reply
+from ocufed_client.connection.serving import serve
+from ocufed_client.desk import Desk
+from ocufed_client.site import open_site
+from ocufed_server.forecast.progress import halved
+from ocufed_server.hosting.jobs import host
+from ocufed_server.hosting.study_folder import open_study
+from ocufed_sim.grid import run_apps
+from ocufed_sim.speed.idle_round import ROUNDS, SITES, TINY, first_weights, stamp, through_network
+
+
+class IdleSite:
+    def answer(self, request: Train, weights: Attachments) -> Reply[Update, Release]:
+        change = through_network(weights["branch"]) - weights["branch"]
+        return Reply(Update(change, np.array(0.0), np.array(1.0), np.array(1)))
+
+
+def rounds(federation: Federation) -> None:
+    weights = first_weights()
+    for round in range(1, ROUNDS + 1):
+        weights *= 1.01  # or the sites would have them already
+        request = Train(
+            round=round,
+            architecture=TINY,
+            split=Split(),
+            seed=0,
+            learning_rates=(0,),
+            pairs=2,
+            losses=LossWeights(),
+            unlabelled_weight=0,
+        )
+        update = federation.ask(request, {"branch": halved(weights)}).sums
+        weights += update.change / np.float32(update.weight)
+        stamp()
+
+
+def main(role: str, folder: Path) -> None:
+    if role == "simulation":
+        run_apps({str(site): IdleSite() for site in range(SITES)}, rounds, folder)
+    elif role == "coordinator":
+        host(open_study(folder), FederationSettings(quorum=SITES), rounds)
+    else:
+        serve(open_site(folder), lambda site: Desk(IdleSite(), [Train], site.state))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

@@ -1,0 +1,151 @@
+"""Rounds without training, deployed and simulated, beside the peers'. All run on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from signal import SIGKILL
+
+import numpy as np
+
+from ocufed.errors import UserError
+from ocufed_server.hosting.study_folder import StudyFolder, add_site, init_study
+from ocufed_sim.speed.idle_round import ROUNDS, SITES, STAMPS
+from ocufed_sim.speed.measuring import BIN, Row, compared
+
+NAMES = [f"site{number}" for number in range(SITES)]
+PATIENCE_SECONDS = 1200
+BUNDLE = """
+[project]
+name = "idle"
+version = "1.0.0"
+[tool.flwr.app]
+publisher = "ocufed"
+[tool.flwr.app.components]
+serverapp = "ocufed_sim.speed.stock_flower:server"
+clientapp = "ocufed_sim.speed.stock_flower:client"
+"""
+
+
+@dataclass(frozen=True)
+class Timing:
+    first: float  # from the start to the end of the first round
+    round: float  # the median of the later ones
+
+
+class Contender(ExitStack):
+    """Its processes, which all end with it."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        folder.mkdir()
+        self.folder, self._stamps, self._started = folder, folder / "stamps", time.time()
+        self._stamps.touch()
+        self._log = self.enter_context((folder / "log").open("a"))
+
+    def start(self, *command: object, home: str = "home") -> "subprocess.Popen[bytes]":
+        variables = {STAMPS: str(self._stamps), "FLWR_HOME": str(self.folder / home)}
+        variables["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
+        process = subprocess.Popen(
+            [*map(str, command)],
+            env=os.environ | variables,
+            stdout=self._log,
+            stderr=self._log,
+            start_new_session=True,
+        )
+        self.callback(_end, process)
+        return process
+
+    def module(self, name: str, *arguments: object) -> "subprocess.Popen[bytes]":
+        return self.start(sys.executable, "-m", f"ocufed_sim.speed.{name}", *arguments)
+
+    def timing(self, leader: "subprocess.Popen[bytes]") -> Timing:
+        with suppress(subprocess.TimeoutExpired):
+            leader.wait(PATIENCE_SECONDS)
+        stamps = np.array(self._stamps.read_text().split(), float)
+        if len(stamps) < ROUNDS:
+            raise UserError(f"{self.folder.name} did not finish. See {self.folder / 'log'}.")
+        return Timing(stamps[0] - self._started, float(np.median(np.diff(stamps))))
+
+    def study(self) -> StudyFolder:
+        study = init_study(self.folder / "study", ["127.0.0.1"], _free_port(), "127.0.0.1", "quick")
+        for name in NAMES:
+            add_site(study, name, self.folder / name / "kit")
+        return study
+
+
+def deployed(folder: Path) -> Iterator[Row]:
+    with Contender(folder / "ours-deployed") as ours:
+        coordinator = ours.module("ours", "coordinator", ours.study().path)
+        for name in NAMES:
+            ours.module("ours", "site", ours.folder / name)
+        timing = ours.timing(coordinator)
+    with Contender(folder / "stock-deployed") as stock:
+        theirs = stock.timing(_deploy_stock_flower(stock))
+    work = "a deployed round without training, ours with the secure sum"
+    yield compared(work, timing.round, "stock SuperNodes and FedAvg", theirs.round)
+
+
+def simulated(folder: Path) -> Iterator[Row]:
+    if not (find_spec("ray") and find_spec("nvflare")):
+        raise UserError("This needs the extra 'peers': pip install '.[peers]' in the checkout.")
+    with Contender(folder / "ours-simulated") as ours:
+        timing = ours.timing(ours.module("ours", "simulation", ours.folder))
+    for name, module in ("Flower on Ray", "stock_flower"), ("NVIDIA FLARE", "flare"):
+        with Contender(folder / module) as peer:
+            theirs = peer.timing(peer.module(module, peer.folder))
+        yield compared("a simulated round without training", timing.round, name, theirs.round)
+        yield compared("from the start to the end of the first", timing.first, name, theirs.first)
+
+
+def _deploy_stock_flower(stock: Contender) -> "subprocess.Popen[bytes]":
+    study, folder = stock.study(), stock.folder
+    authority, address = folder / NAMES[0] / "kit/ca.pem", f"127.0.0.1:{study.network.port}"
+    connection = f'[superlink.own]\naddress = "{address}"\nroot-certificates = "{authority}"\n'
+    for name, text in {
+        "app/pyproject.toml": BUNDLE,
+        "home/config.toml": connection,
+    }.items():
+        (folder / name).parent.mkdir()
+        (folder / name).write_text(text)
+    stock.start(
+        *("flower-superlink", "--enable-supernode-auth", "--ssl-ca-certfile", authority),
+        *("--ssl-certfile", study.server_file, "--ssl-keyfile", study.server_file),
+        *("--host", "127.0.0.1", "--port", study.network.port),
+    )
+    _wait_for_port(study.network.port)
+    for name in NAMES:
+        stock.start("flwr", "supernode", "register", study.path / f"sites/{name}.pub", "own").wait()
+        stock.start(
+            *("flower-supernode", "--superlink", address, "--root-certificates", authority),
+            *("--auth-supernode-private-key", folder / name / "kit/site.key"),
+            *("--host", "127.0.0.1", "--port", _free_port()),
+            home=name,
+        )
+    return stock.start("flwr", "run", folder / "app", "own", "--stream")
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _wait_for_port(port: int) -> None:
+    for _ in range(600):
+        with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.1)
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(10)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, SIGKILL)
