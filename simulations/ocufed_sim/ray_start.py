@@ -2,6 +2,7 @@
 
 import logging
 import os
+from typing import Any
 from unittest.mock import patch
 
 import ray
@@ -12,7 +13,7 @@ from ocufed.errors import UserError
 def start_ray(address: str) -> None:
     """Without Ray's API server, which asks cloud metadata addresses even with usage stats off."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    here = {"_node_ip_address": "127.0.0.1"} if address == "local" else {}
+    here: dict[str, Any] = {"_node_ip_address": "127.0.0.1"} if address == "local" else {}
     try:
         with patch("ray._private.node.Node.start_api_server"):
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **here)

@@ -1,7 +1,10 @@
 import shutil
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
+from ocufed_sim.screening.images import write_images
 from tests.cohorts import SHORT_STUDY
 from tests.deployment.real_deployment import RealDeployment, pooled_cindex
 
@@ -12,6 +15,7 @@ def test_a_deployed_study_matches_its_simulation(sites, finished_study, tmp_path
         for name in sites:  # the scans need not be prepared twice
             prepared, ignore = finished_study / "state" / name, shutil.ignore_patterns("model.*")
             shutil.copytree(prepared, tmp_path / name / "state", ignore=ignore)
+        write_images(tmp_path / "vienna", {"oct/normal": 12, "oct/dme": 12})
         coordinator = real.start_coordinator()
         clients = [real.start_site(name) for name in sites]
         assert coordinator.exit_code(seconds=900) == 0, coordinator.output
@@ -26,6 +30,18 @@ def test_a_deployed_study_matches_its_simulation(sites, finished_study, tmp_path
         evaluation = real.start("server", "evaluate", real.study.path, "--model", model)
         assert evaluation.exit_code() == 0, evaluation.output
         assert pooled_cindex(real.study.path / "evaluation.json") == pytest.approx(simulated)
+        forecasts = load_file(real.study.path / "model.safetensors")
+        with real.study.settings_file.open("a") as settings:
+            settings.write("screening: {size: 32, rounds: 1, steps: 1}")
+        increment = real.start("server", "add-class", real.study.path, "OCT/normal", "oct/dme")
+        assert increment.exit_code() == 0, increment.output
+        real.assert_model_delivered()
+        grown = load_file(model := tmp_path / "vienna/state/model.safetensors")
+        assert all(np.array_equal(grown[name], array) for name, array in forecasts.items())
+        images, out = tmp_path / "vienna/images", tmp_path / "classes.csv"
+        screening = real.start("client", "screen", "--model", model, images, "--out", out)
+        assert screening.exit_code() == 0 and len(out.read_text().splitlines()) == 1 + 48
+
         for client in clients:
             client.popen.terminate()
             assert client.exit_code() == 0

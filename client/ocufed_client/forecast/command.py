@@ -37,7 +37,7 @@ def _row(forecast: Forecast) -> dict[str, Value]:
         "path": str(forecast.path),
         "patient_id": forecast.patient_id,
         "eye": forecast.eye,
-        "date": forecast.date and forecast.date.isoformat(),
+        "date": forecast.date.isoformat() if forecast.date else None,
         "risk": round(forecast.risk, 8),
         "risk_group": forecast.risk_group,
         "p_converted": forecast.p_converted and rounded(forecast.p_converted),

@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from umap import UMAP
+from umap.umap_ import UMAP
 
 from ocufed.errors import UserError
 from ocufed.files import write_atomically

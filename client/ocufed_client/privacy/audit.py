@@ -21,7 +21,7 @@ class Item(Record):
 
     @classmethod
     def of(cls, name: str, content: Array) -> Self:
-        return cls(name=name, bytes=content.nbytes, sha256=hashlib.sha256(content).hexdigest())
+        return cls(name=name, bytes=content.nbytes, sha256=hashlib.sha256(content.data).hexdigest())
 
 
 class Entry(Record):

@@ -13,6 +13,7 @@ import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+from pydicom.pixels.utils import pixel_array
 
 from ocufed.scans import SLICES
 from ocufed.screening.recipe import PICTURE_SIZE
@@ -118,7 +119,7 @@ def _from_photograph(path: Path, no_volume: Unusable) -> Picture:
     if str(no_volume) != reasons.PHOTOGRAPH and tags.get("Modality") not in ("OP", "XC"):
         raise no_volume
     _check_size(tags.Rows, tags.Columns)
-    pixels = pydicom.pixels.pixel_array(tags, index=0)
+    pixels = pixel_array(tags, index=0)
     is_negative = tags.PhotometricInterpretation == "MONOCHROME1"
     return _picture([~pixels if is_negative else pixels], "fundus")
 

@@ -24,9 +24,9 @@ def write_report(path: Path, metrics: Metrics, status: str = "Finished.") -> Non
 
 
 def _sites(metrics: Metrics) -> TextTable:
-    rounds = metrics.training.rounds if metrics.training else ()
-    increments = metrics.screening.increments if metrics.screening else ()
-    names = {name for each in (*rounds, *increments) for name in each.sites} | set(metrics.privacy)
+    rounds = [each.sites for each in metrics.training.rounds] if metrics.training else []
+    increments = [each.sites for each in metrics.screening.increments] if metrics.screening else []
+    names = set(metrics.privacy).union(*rounds, *increments)
 
     def row(name: str) -> list[str]:
         spent = metrics.privacy.get(name)
@@ -36,7 +36,7 @@ def _sites(metrics: Metrics) -> TextTable:
                 f"ε = {spent.epsilon:.2f} of {number(spent.budget, '{:g}')}, δ = {spent.delta}"
             )
         counts = (
-            f"{sum(name in one.sites for one in of)} of {len(of)}" for of in (rounds, increments)
+            f"{sum(name in sites for sites in of)} of {len(of)}" for of in (rounds, increments)
         )
         return [name, *counts, privacy]
 

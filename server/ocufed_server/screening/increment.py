@@ -121,7 +121,7 @@ class Increment:
             update = total.sums
             self.sites |= set(total.sites)
             # The sites share the steps and pull different ways, so a mean would waste them.
-            stride = np.float32(max(update.sites, 1) ** -0.5)
+            stride = np.float32(max(int(update.sites), 1) ** -0.5)
             self.weights["branch"] = self.weights["branch"] + stride * update.branch
             head = head + stride * update.head.reshape(head.shape)
             z = _refreshed(z, update)

@@ -42,7 +42,7 @@ def damage(compared: Comparison, classes: Sequence[str], recipe: ScreeningRecipe
     ]
     figures += [
         (f"the recall of {classes[at]}", weights, "class_tolerance")
-        for at, weights in zip(seen, by_class, strict=True)
+        for at, weights in zip(seen.tolist(), by_class, strict=True)
     ]
     for name, weights, setting in figures:
         before, after = weights @ compared.earlier_hits, weights @ compared.hits[:old]

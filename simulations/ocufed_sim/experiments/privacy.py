@@ -22,9 +22,8 @@ def run_privacy(settings: StudySettings, seeds: int, patients: int, unseen: int,
         plans = demo_plans(seed, patients)
         hospitals = [bench.hospital(plan) for plan in plans]
         for epsilon in EPSILONS:
-            arm, privacy = (
-                (f"ε = {epsilon}", Privacy(epsilon=epsilon)) if epsilon else ("none", None)
-            )
+            privacy = Privacy(epsilon=epsilon) if epsilon else None
+            arm = f"ε = {epsilon}" if epsilon else "no privacy"
             sites = [replace(hospital, privacy=privacy) for hospital in hospitals]
             model = trained(sites, changed(settings, seed=seed), out / "models")
             for plan in plans:

@@ -12,6 +12,7 @@ from ocufed.model.file import load_model
 from ocufed.model.network import flatten
 from ocufed_server.forecast import rounds
 from ocufed_server.forecast.training import train
+from ocufed_server.study import run_study
 from ocufed_sim.experiments.runs import changed
 from ocufed_sim.grid import run_apps
 from ocufed_sim.simulation import open_sites
@@ -130,3 +131,21 @@ def test_a_round_that_is_worse_on_validation_patients_is_not_chosen(
 def test_sites_without_outcomes_cannot_start_from_nothing(responders, settings, tmp_path):
     with pytest.raises(UserError, match="start_from"):
         study({"southampton": responders["southampton"]}, settings, tmp_path)
+
+
+def test_the_report_is_rewritten_after_every_round(responders, settings, tmp_path):
+    seen = []
+
+    def read_report(request, weights, answer):
+        if isinstance(request, Train):
+            seen.append((tmp_path / "report.html").read_text())
+        return answer(request, weights)
+
+    sites = {
+        "vienna": Altered(responders["vienna"], read_report),
+        "leeds": responders["southampton"],
+    }
+    metrics = run_apps(sites, lambda all: run_study(all, settings, tmp_path), tmp_path)
+    assert "round 1 is done" in seen[0] and "round 2 is done" in seen[1]
+    assert "Finished." in (tmp_path / "report.html").read_text()
+    assert set(metrics.training.adaptation) <= {"leeds"}

@@ -1,5 +1,7 @@
 """A private site's own figures, from one coarse, noised count table that stays at the site."""
 
+import math
+
 import numpy as np
 
 from ocufed.forecast.calibration import Calibration
@@ -19,7 +21,7 @@ def noised_figures(scored: Scored, calibration: Calibration, allowance: Allowanc
     """In the order of NAMES, and NaN where the noise is too great."""
     edges = [*calibration.deciles[1::2], *calibration.deciles[6:], *calibration.thresholds.values()]
     bins, visits = Bins.of(np.array(edges), np.array((0, *HORIZONS))), scored.visits
-    cells = np.eye(np.prod(bins.shape), dtype=bool)[
+    cells = np.eye(math.prod(bins.shape), dtype=bool)[
         bins.cells(scored.scores, visits.days, visits.event)
     ]
     counts = allowance.sum(by_patient(visits.patient, cells, 1.0 * ~visits.converted), BOUND, 1)

@@ -163,7 +163,9 @@ class PrivateLearner:
 
         def release() -> Released | None:
             allowance = self._spend("naming scanners", request, NAMING_SHARE)
-            return allowance and name_scanners(visits, allowance, self._budget.naming_deviations)
+            if not allowance:
+                return None
+            return name_scanners(visits, allowance, self._budget.naming_deviations)
 
         return scanner_groups(
             visits, list(self._budget.once(("scanners", request.split), release) or ())

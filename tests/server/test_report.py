@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from ocufed_server.results.metrics import Metrics
+from ocufed_server.results.report import write_report
+from tests.browser import DESKTOP, PHONE, opened
+
+
+@pytest.mark.parametrize("width", [DESKTOP, PHONE])
+def test_the_report_in_a_browser(finished_study, width):
+    metrics = Metrics.read(finished_study / "metrics.json")
+    with opened(finished_study / "report.html", width) as page:
+        text = page.inner_text("body")
+        charts = {
+            each.get_attribute("aria-label"): each.bounding_box()
+            for each in page.locator("svg").all()
+        }
+    assert {"ROC", "Calibration", "Kaplan-Meier, by risk group", "Validation CcI"} <= charts.keys()
+    assert all(box["width"] > 280 for box in charts.values())
+    low, high = metrics.forecast.pooled.intervals.cindex
+    assert f"{metrics.forecast.pooled.cindex:.3f} ({low:.2f}-{high:.2f})" in text
+    assert "southampton\t3 of 3" in text and "Model card" in text and "VIE0" not in text
+
+
+def test_a_sites_text_stays_text(finished_study, tmp_path):
+    hostile = "<img src=x onerror=alert(1)>"
+    content = (finished_study / "metrics.json").read_text().replace("Synthetic Cedar", hostile)
+    write_report(tmp_path / "report.html", Metrics.model_validate_json(content))
+    with opened(tmp_path / "report.html", DESKTOP) as page:
+        assert hostile in page.inner_text("body") and not page.locator("img").count()
+
+
+def test_the_roc_curve_has_the_area_that_is_reported(finished_study):
+    forecast = Metrics.read(finished_study / "metrics.json").forecast
+    false, true = np.array(forecast.roc[24]).T
+    assert np.trapezoid(true, false) == pytest.approx(forecast.pooled.auroc[24], abs=0.02)

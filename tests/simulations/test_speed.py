@@ -1,0 +1,17 @@
+import torch
+
+from ocufed.forecast.recipe import Architecture
+from ocufed_sim.speed.compute import Course
+from ocufed_sim.speed.gpu import training_steps
+
+
+def test_the_gpu_benchmark_runs_on_any_device(tmp_path):
+    shape = {"rows": 32, "columns": 32, "features": 320}
+    small = Architecture(encoder="convnext_atto", frozen_groups=0, frozen_depthwise=False, **shape)
+    ((work, _, _, ratio),) = training_steps(tmp_path, torch.device("cpu"), small, 1, (False,))
+    assert "images/s" in work and float(ratio.removesuffix("x")) > 0
+
+
+def test_the_time_to_a_cindex_is_that_of_the_first_round_to_reach_it(tmp_path):
+    course = Course([(1, 0.7), (2, 0.9), (3, 0.8), (4, 0.9)], tmp_path)
+    assert (course.best, course.time_to(0.8), course.time_to(0.95)) == (0.9, 2, None)
