@@ -1,0 +1,62 @@
+"""The three commands, from a built wheel and outside the checkout."""
+
+import csv
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+from zipfile import ZipFile
+
+from tests.deployment.processes import ROOT, Process, free_port
+
+STUDY = "preset: quick\nforecast: {rows: 32, columns: 32, rounds: 2, steps: 1, pairs: 2}"
+
+
+def installed_wheel(folder):
+    """The commands' folder. Dependencies are borrowed, but not the link to the checkout."""
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    alone = ["--no-deps", "--no-index"]
+    subprocess.run([*pip, "wheel", *alone, "--no-build-isolation", "-w", folder, ROOT], check=True)
+    (wheel,) = folder.glob("*.whl")
+    assert "ocufed_client/py.typed" in ZipFile(wheel).namelist()
+    venv.create(home := folder / "venv")
+    subprocess.run([*pip, "--python", home / "bin/python", "install", *alone, wheel], check=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": home}))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return home / "bin"
+
+
+def test_the_wheel_runs_the_main_job(sites, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    commands = installed_wheel(tmp_path)
+
+    def start(name, *arguments):
+        return Process(commands / name, *arguments, cwd=tmp_path)
+
+    def run(*command):
+        process = start(*command)
+        assert process.exit_code(seconds=600) == 0, process.output
+        return process.output
+
+    assert str(tmp_path) in run("python", "-c", "import ocufed; print(ocufed.__file__)")
+    (tmp_path / "vienna").mkdir()
+    for name in "scans", "outcomes.csv":
+        (tmp_path / "vienna" / name).symlink_to(sites["vienna"] / name)
+    run("client", "check", "--site", "vienna")
+    here = ("--host", "127.0.0.1", "--bind", "127.0.0.1", "--port", free_port())
+    run("server", "init", "amd", *here)
+    run("server", "add-site", "amd", "vienna", "--kit", "vienna/kit")
+    (tmp_path / "amd/study.yaml").write_text(STUDY)
+    site = start("client", "--site", "vienna")
+    try:
+        run("server", "run", "amd")
+    finally:
+        site.kill()
+    run("simulate", "vienna", "--config", "amd/study.yaml", "--out", "alone")
+    assert all((tmp_path / out / "report.html").exists() for out in ("amd", "alone"))
+
+    model, scan = "vienna/state/model.safetensors", min(sites["southampton"].rglob("*.dcm"))
+    run("client", "predict", "--model", model, scan, "--out", "risk.csv", "--pages", "eyes")
+    (row,) = csv.DictReader((tmp_path / "risk.csv").read_text().splitlines())
+    assert 0 <= float(row["risk"]) <= 1 and (tmp_path / "eyes/eye-00001.html").exists()
