@@ -63,7 +63,7 @@ def test_the_papers_tables_are_written_for_any_sites(tmp_path):
     run_paper(folders, changed(short_settings(tmp_path), forecast=tiny), 2, tmp_path / "out")
 
     found = tables(tmp_path / "out")
-    for method in ("L_cls", "DeepSurv", "label-free, 25% of the data", "a alone", "federated"):
+    for method in ("L_cls", "DeepSurv", "label-free, 100% of the data", "a alone", "federated"):
         assert 0 < float(found[method][6].split()[0]) < 1
 
     a, b = (Hospital.open(f, tmp_path / "out" / "state" / f.name) for f in folders[:2])

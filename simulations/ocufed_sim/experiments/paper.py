@@ -85,8 +85,8 @@ def _fold(
         for share in (0.25, 1):
             tuning = changed(study, start_from=pooled_model, split={"training_used": share})
             for name, labelled in ("label-free", False), ("supervised", True):
-                model = trained([replace(target, labelled=labelled)], tuning, models)
-                yield table, f"{name}, {share:.0%} of the data", _of_model(model, target)
+                figures = _of_tuning(replace(target, labelled=labelled), tuning, models)
+                yield table, f"{name}, {share:.0%} of the data", figures
 
     if len(sources) > 1:
         table = "Single-site, federated and pooled training, tested at all sources"
@@ -105,6 +105,15 @@ def _of_model(file: Path, hospital: Hospital) -> list[float]:
     return _figures(
         test, dict.fromkeys(HORIZONS, test), load_model(file).card.calibration.thresholds
     )
+
+
+def _of_tuning(target: Hospital, study: StudySettings, models: Path) -> list[float]:
+    """A quarter of a small site may be too few to train on."""
+    try:
+        return _of_model(trained([target], study, models), target)
+    except UserError as error:
+        note(f"This fold is left out of its row: {error}")
+        return [np.nan] * len(COLUMNS)
 
 
 def _of_baseline(baseline: Baseline, hospital: Hospital, study: StudySettings) -> list[float]:
