@@ -20,6 +20,7 @@ def test_the_report_in_a_browser(finished_study, width):
     low, high = metrics.forecast.pooled.intervals.cindex
     assert f"{metrics.forecast.pooled.cindex:.3f} ({low:.2f}-{high:.2f})" in text
     assert "southampton\t3 of 3" in text and "Model card" in text and "VIE0" not in text
+    assert "This study used synthetic scans" in text
 
 
 def test_a_sites_text_stays_text(finished_study, tmp_path):
