@@ -1,6 +1,7 @@
 """The content of a Flower message: a JSON header, and all arrays packed into one.
 
-Flower makes a network call for every array, so a message never holds more than one.
+Flower makes a network call for every array, so a message never holds more than one. They
+are copied once on the way out and not on the way in, which safetensors can't do.
 """
 
 import hashlib
@@ -11,9 +12,8 @@ from typing import Annotated, Any, TypeVar
 
 import flwr.app
 import numpy as np
-import safetensors.numpy
 from flwr.app import ArrayRecord, ConfigRecord, MessageType, RecordDict
-from pydantic import Field, StringConstraints
+from pydantic import Field, NonNegativeInt, StringConstraints, TypeAdapter
 
 from ocufed.messages import Array
 from ocufed.records import Record
@@ -26,6 +26,8 @@ MAX_TEXT = 1_000_000
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Name = Annotated[str, StringConstraints(max_length=100)]
 Json = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
+NumberType = Annotated[str, StringConstraints(pattern=r"^(bool|uint8|(u?int|float)(16|32|64))$")]
+LAYOUT = TypeAdapter(dict[Name, tuple[NumberType, tuple[NonNegativeInt, ...]]])
 
 
 class Question(Record):
@@ -70,22 +72,30 @@ def digest(array: Array) -> str:
 
 
 def pack(header: Question | Answer, arrays: Mapping[str, Array]) -> RecordDict:
-    content = RecordDict({"header": ConfigRecord({"json": header.model_dump_json()})})
+    """The arrays lie end to end, the widest type first so that all are aligned."""
+    names = sorted(arrays, key=lambda name: -arrays[name].itemsize)
+    layout = LAYOUT.dump_json(
+        {name: (arrays[name].dtype.name, arrays[name].shape) for name in names}
+    )
+    texts = ConfigRecord({"json": header.model_dump_json(), "layout": layout})
+    content = RecordDict({"header": texts})
     if arrays:
-        data = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
-        flat = flwr.app.Array("uint8", (len(data),), "safetensors", data)
+        data = b"".join(arrays[name].ravel().data for name in names)
+        flat = flwr.app.Array("uint8", (len(data),), "bytes", data)
         content["arrays"] = ArrayRecord({"flat": flat})
     return content
 
 
 def unpack(kind: type[Header], content: RecordDict) -> tuple[Header, dict[str, Array]]:
-    """The inverse of `pack`. Anything else raises ValueError."""
+    """The inverse of `pack`, as read-only views. Anything else raises ValueError."""
     # Not `content.array_records`: that view is a reference cycle, which would keep the bytes alive.
     records: Mapping[str, Any] = content
     try:
         header = kind.model_validate_json(str(records["header"]["json"]))
-        if "arrays" not in records:
-            return header, {}
-        return header, safetensors.numpy.load(records["arrays"]["flat"].data)
-    except (KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+        arrays, start = {}, 0
+        for name, (dtype, shape) in LAYOUT.validate_json(records["header"]["layout"]).items():
+            arrays[name] = np.ndarray(shape, dtype, records["arrays"]["flat"].data, start)
+            start += arrays[name].nbytes
+        return header, arrays
+    except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"not an ocufed message: {error!r}") from error

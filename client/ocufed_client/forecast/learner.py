@@ -23,7 +23,7 @@ from ocufed.forecast.training_requests import (
     Verdict,
 )
 from ocufed.messages import Array, Attachments
-from ocufed.model.network import flatten
+from ocufed.model.network import change_since
 from ocufed_client.forecast import adjustment
 from ocufed_client.forecast.devices import within_memory
 from ocufed_client.forecast.guard import judge
@@ -77,12 +77,13 @@ class Learner:
             next_loss = partial(
                 siamese_loss, batches, sampler, pairs, request.losses, self._compile
             )
-            return optimise(branch.values(), next_loss, request.learning_rates), flatten(branch)
+            loss = optimise(branch.values(), next_loss, request.learning_rates)
+            return loss, change_since(weights["branch"], branch)
 
-        loss, trained = within_memory(request.pairs, take_steps)
+        loss, change = within_memory(request.pairs, take_steps)
         labelled = visits[visits.labelled].eyes
         weight = labelled + request.unlabelled_weight * (visits.eyes - labelled)
-        change = np.float32(weight) * (trained - weights["branch"])
+        change *= np.float32(weight)
         return Update(change, np.array(weight * loss), np.array(weight, float), np.array(labelled))
 
     def validate(self, request: Validate, weights: Attachments) -> Counts:

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
 from ocufed.files import write_atomically
 from ocufed.messages import Array
@@ -34,7 +33,6 @@ class Outbox:
     def __init__(self, state: Path) -> None:
         self._folder = state / "outbox"
         self._pending_file = self._folder / "pending.json"
-        self._sums_file = self._folder / "sums.safetensors"
 
     def pending(self, inquiry: str) -> Pending | None:
         """The reply to `inquiry`, if that is the one that waits."""
@@ -47,10 +45,8 @@ class Outbox:
     def put(self, inquiry: str, sums: Mapping[str, Array], release: str | None) -> Pending:
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(mode=0o700, parents=True)
-        try:
-            safetensors.numpy.save_file(dict(sums), self._sums_file)
-        except safetensors.SafetensorError as error:
-            raise OSError(f"{self._sums_file} can't be written: {error}") from error
+        for name, array in sums.items():
+            np.save(self._folder / f"{name}.npy", array)
         narrow = [name for name in sorted(sums) if fixed_point.is_narrow(sums[name])]
         peaks = {name: fixed_point.peak(sums[name]) for name in narrow}
         return Pending(inquiry=inquiry, release=release, peaks=peaks)
@@ -78,7 +74,10 @@ class Outbox:
             if pending.upload not in (None, step) or step.peaks.keys() != pending.peaks.keys():
                 raise ValueError("the secure sum's scale does not fit this reply")
             self._save(pending, ring=step.ring, upload=step)
-            sums, masks = safetensors.numpy.load_file(self._sums_file), [*masks, (own_seed, np.add)]
+            sums = {
+                file.stem: np.asarray(np.load(file, "r")) for file in self._folder.glob("*.npy")
+            }
+            masks.append((own_seed, np.add))
             units = fixed_point.resolutions(sums, step.peaks, len(step.ring))
             words = {name: fixed_point.encode(sums[name], units[name]) for name in sums}
             return {name: apply_masks(words[name], masks, f"upload {name}") for name in words}

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ocufed.messages import Array, Attachments
-from ocufed.model.network import flatten
+from ocufed.model.network import change_since
 from ocufed.screening.gaussians import ClassMoments
 from ocufed.screening.losses import LogitGaussians, l_cl
 from ocufed.screening.requests import BranchUpdate, TrainIncrement
@@ -67,8 +67,8 @@ def train_round(
     z = torch.cat(seen).cpu().numpy() / request.losses.temperature
     return BranchUpdate(
         **ClassMoments.of(z, examples.label[draws.ravel()], count).arrays(),
-        branch=flatten(encoder.branch()) - weights["branch"],
-        head=flatten({"head": head}) - weights["head"],
+        branch=change_since(weights["branch"], encoder.branch()),
+        head=change_since(weights["head"], {"head": head}),
         loss=np.array(loss * steps),
         steps=np.array(steps),
         sites=np.array(1),

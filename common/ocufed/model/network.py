@@ -1,14 +1,15 @@
 """A timm encoder, split into a frozen trunk and a branch that travels."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Self
 
+import numpy as np
 import timm
 import torch
 from timm.models import group_parameters
 from torch import Tensor, nn
 from torch.nn.functional import normalize
-from torch.nn.utils import parameters_to_vector
 
 from ocufed.errors import UserError
 from ocufed.forecast.head import ParallelHyperplanes
@@ -125,16 +126,35 @@ def hyperplane(branch: Array, architecture: Architecture) -> Array:
     return branch[-architecture.features :]
 
 
+@torch.no_grad()
 def flatten(tensors: dict[str, Tensor]) -> Array:
     """The tensors as one float32 array, in the order of their names."""
-    parts = [tensors[name].detach().contiguous() for name in sorted(tensors)]
-    return parameters_to_vector(parts or [torch.empty(0)]).cpu().numpy()
+    values = np.empty(sum(tensor.numel() for tensor in tensors.values()), np.float32)
+    for tensor, part in _places(tensors, values):
+        part.copy_(tensor)
+    return values
 
 
 @torch.no_grad()
 def unflatten(values: Array, tensors: dict[str, Tensor]) -> None:
     """Copy an array from `flatten` into `tensors`."""
+    for tensor, part in _places(tensors, values):
+        tensor.copy_(part)
+
+
+@torch.no_grad()
+def change_since(start: Array, tensors: dict[str, Tensor]) -> Array:
+    """`flatten(tensors) - start` in one pass, since numpy is slow to widen float16."""
+    change = np.empty(len(start), np.float32)
+    for (tensor, part), (_, was) in zip(
+        _places(tensors, change), _places(tensors, start), strict=True
+    ):
+        torch.sub(tensor.cpu(), was, out=part)
+    return change
+
+
+def _places(tensors: dict[str, Tensor], values: Array) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each tensor, and a view of its part of `values`, which may be read-only."""
     ordered = [tensors[name] for name in sorted(tensors)]
-    parts = torch.tensor(values).split([tensor.numel() for tensor in ordered] or [0])
-    for tensor, part in zip(ordered, parts, strict=False):
-        tensor.copy_(part.view(tensor.shape))
+    parts = torch.from_dlpack(values).split([tensor.numel() for tensor in ordered] or [0])
+    return ((tensor, part.view(tensor.shape)) for tensor, part in zip(ordered, parts, strict=False))

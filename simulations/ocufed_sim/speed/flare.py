@@ -19,7 +19,7 @@ def simulate(folder: Path) -> None:
     recipe = NumpyFedAvgRecipe(
         initial_ckpt=str(start),
         min_clients=SITES,
-        num_rounds=ROUNDS + 1,  # a site sees that a round is over when the next begins
+        num_rounds=ROUNDS,
         train_script=__file__,
         train_args="--site",
     )
@@ -32,10 +32,10 @@ def site() -> None:
     flare.init()
     while flare.is_running():
         model = flare.receive()
-        if model.current_round and flare.get_site_name() == "site-1":
-            stamp()
         weights = {name: through_network(flat) for name, flat in model.params.items()}
         flare.send(flare.FLModel(params=weights, meta={"NUM_STEPS_CURRENT_ROUND": 1}))
+        if flare.get_site_name() == "site-1":
+            stamp()  # before the server has averaged, which favours FLARE's first round
 
 
 if __name__ == "__main__":

@@ -37,4 +37,4 @@ def through_network(weights: Array) -> Array:
 
 def stamp() -> None:
     with Path(os.environ[STAMPS]).open("a") as file:
-        print(time.time(), file=file)
+        file.write(f"{time.time()}\n")

@@ -13,6 +13,7 @@ from ocufed.forecast.recipe import LossWeights
 from ocufed.forecast.splits import Split
 from ocufed.forecast.training_requests import Train, Update
 from ocufed.messages import Attachments, Federation, Release, Reply
+from ocufed.model.network import change_since, unflatten
 from ocufed_client.connection.serving import serve
 from ocufed_client.desk import Desk
 from ocufed_client.site import open_site
@@ -20,12 +21,13 @@ from ocufed_server.forecast.progress import halved
 from ocufed_server.hosting.jobs import host
 from ocufed_server.hosting.study_folder import open_study
 from ocufed_sim.grid import run_apps
-from ocufed_sim.speed.idle_round import ROUNDS, SITES, TINY, first_weights, stamp, through_network
+from ocufed_sim.speed.idle_round import ROUNDS, SITES, TINY, first_weights, network, stamp
 
 
 class IdleSite:
     def answer(self, request: Train, weights: Attachments) -> Reply[Update, Release]:
-        change = through_network(weights["branch"]) - weights["branch"]
+        unflatten(weights["branch"], network().branch())
+        change = change_since(weights["branch"], network().branch())
         return Reply(Update(change, np.array(0.0), np.array(1.0), np.array(1)))
 
 

@@ -10,7 +10,8 @@ from flwr.serverapp.strategy import FedAvg
 
 from ocufed_sim.speed.idle_round import ROUNDS, SITES, first_weights, stamp, through_network
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 @client.train()
