@@ -20,7 +20,9 @@ cli = typer.Typer(
     rich_markup_mode=None,
 )
 
-PARTS_HELP = "gpu, deployed, simulated, traffic, reading, scale or compute. May be repeated."
+PARTS_HELP = (
+    "gpu, deployed, simulated, traffic, coding, reading, scale or compute. May be repeated."
+)
 Patients = Annotated[int, typer.Option(min=1, max=100_000, help="Of each site.")]
 Unseen = Annotated[int, typer.Option(min=1, max=100_000, help="Test patients a site.")]
 Seeds = Annotated[int, typer.Option(min=1, max=100)]

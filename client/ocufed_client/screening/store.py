@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from filelock import FileLock
@@ -17,7 +18,9 @@ from ocufed.screening.recipe import PICTURE_SIZE
 from ocufed.terminal import track
 from ocufed_client.preparing.workers import run_jobs
 from ocufed_client.reading import reasons
-from ocufed_client.screening.pictures import Picture, group_files, read_pictures
+
+if TYPE_CHECKING:
+    from ocufed_client.screening.pictures import Picture
 
 FORMAT_VERSION = 1  # raised whenever the table, or the pixels that a file gives, change
 COMMIT_EVERY = 100
@@ -50,6 +53,8 @@ class PictureStore:
 
     def update(self, stamps: Mapping[Path, str]) -> list[Entry]:
         """Read the new and changed files, forget all others, and list what these files hold."""
+        from ocufed_client.screening.pictures import group_files, read_pictures  # a slow import
+
         groups = {_source(files, stamps): files for files in group_files(stamps)}
         if not self._file.exists():
             self._file.touch(mode=0o600)
@@ -102,7 +107,7 @@ def _source(files: Sequence[Path], stamps: Mapping[Path, str]) -> str:
     return hashlib.sha256(os.fsencode("\0".join(f"{f}\0{stamps[f]}" for f in files))).hexdigest()
 
 
-def _columns(picture: Picture | str) -> tuple[object, ...]:
+def _columns(picture: "Picture | str") -> tuple[object, ...]:
     if isinstance(picture, str):
         return picture, None, "", None, None
     data = picture.frames.tobytes()

@@ -63,7 +63,14 @@ QUICK = Recipe(
     learning_rate=5e-4,
 )
 STANDARD = Recipe(
-    rows=128, columns=224, frozen_groups=2, rounds=30, steps=50, pairs=16, learning_rate=2e-4
+    rows=128,
+    columns=224,
+    frozen_groups=2,
+    frozen_depthwise=True,
+    rounds=30,
+    steps=50,
+    pairs=16,
+    learning_rate=2e-4,
 )
 PAPER = Recipe(
     rows=224,

@@ -8,6 +8,7 @@ from pathlib import Path
 from ocufed.errors import UserError
 from ocufed.terminal import note
 from ocufed_sim.experiments.markdown import markdown_table, publish
+from ocufed_sim.speed.coding import coding
 from ocufed_sim.speed.compute import compute
 from ocufed_sim.speed.gpu import gpu
 from ocufed_sim.speed.measuring import Row
@@ -23,6 +24,7 @@ def run_speed(out: Path, only: Sequence[str], minutes: float, scans: int, sites:
         "deployed": deployed,
         "simulated": simulated,
         "traffic": traffic,
+        "coding": partial(coding, cohorts=out),
         "reading": reading,
         "scale": partial(scale, scans=scans, sites=sites),
         "compute": partial(compute, cohorts=out, minutes=minutes),

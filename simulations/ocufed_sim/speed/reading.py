@@ -20,20 +20,20 @@ import pathlib, pydicom, sys
 for path in pathlib.Path(sys.argv[1], "scans").iterdir():
     pydicom.dcmread(path).pixel_array
 """
-LARGE_VOLUMES, SMALL_VOLUMES = 8, 1000
+LARGE_VOLUMES, MANY_VOLUMES = 8, 1000
 
 
-def as_large_jpeg_2000(path: Path) -> pydicom.Dataset:
+def as_large_jpeg_2000(path: Path, frames: int = 128) -> pydicom.Dataset:
     """A small synthetic volume, enlarged to a Topcon Maestro2's 128 x 885 x 512."""
     volume = pydicom.dcmread(path)
     b_scan = np.asarray(Image.fromarray(volume.pixel_array[2]).resize((512, 885)))
     speckled = (b_scan * 0.8 + np.random.default_rng(0).normal(25, 12, b_scan.shape)).clip(0, 255)
     stream = imagecodecs.jpeg2k_encode(speckled.astype(np.uint8), codecformat="j2k")
-    volume.Rows, volume.Columns, volume.NumberOfFrames = 885, 512, 128
+    volume.Rows, volume.Columns, volume.NumberOfFrames = 885, 512, frames
     measures = volume.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
     measures.PixelSpacing, measures.SliceThickness = [0.0014, 0.0117], 0.047
     del volume.PerFrameFunctionalGroupsSequence
-    volume.PixelData = encapsulate([bytes(stream)] * 128)
+    volume.PixelData = encapsulate([bytes(stream)] * frames)
     volume.file_meta.TransferSyntaxUID = pydicom.uid.JPEG2000Lossless
     return volume
 
@@ -55,7 +55,12 @@ def reading(folder: Path) -> Iterator[Row]:
     work = f"`client check` on {LARGE_VOLUMES} JPEG 2000 volumes of 128 x 885 x 512"
     yield compared(work, ours.seconds, "pydicom, each whole", whole.seconds)
 
-    site = write_copies(pydicom.dcmread(sample), folder / "small", SMALL_VOLUMES)
-    first, again = measure(*CHECK, site), measure(*CHECK, site)
-    work = f"`client check` again on {SMALL_VOLUMES:,} small volumes"
-    yield compared(work, again.seconds, "its first run", first.seconds)
+    kinds = {
+        "uncompressed volumes of 5 x 160 x 256": pydicom.dcmread(sample),
+        "JPEG 2000 volumes of 5 x 885 x 512": as_large_jpeg_2000(sample, frames=5),
+    }
+    for at, (kind, volume) in enumerate(kinds.items()):
+        site = write_copies(volume, folder / f"many-{at}", MANY_VOLUMES)
+        first, again = measure(*CHECK, site), measure(*CHECK, site)
+        work = f"`client check` again on {MANY_VOLUMES:,} {kind}"
+        yield compared(work, again.seconds, "its first run", first.seconds)
