@@ -14,11 +14,12 @@ from ocufed_sim.experiments.adaptation import Bench
 from ocufed_sim.experiments.comparison import cindex
 from ocufed_sim.experiments.runs import Hospital, changed
 from ocufed_sim.grid import run_apps
-from ocufed_sim.speed.measuring import Row, compared
+from ocufed_sim.speed.measuring import Row, compared, time_spent_in
 from ocufed_sim.speed.papers_recipe import image_by_image, in_float32, papers_settings
 from ocufed_sim.synthetic.cohort import demo_plans
 
 UNSEEN_PATIENTS = 500
+SECURE_SUM = "ocufed_server.exchange.secure_sum", "ocufed_client.privacy.outbox.Outbox.put"
 
 
 class TimeIsUp(Exception):
@@ -41,7 +42,11 @@ class Course:
 def compute(folder: Path, cohorts: Path, minutes: float) -> Iterator[Row]:
     bench, plans, settings = Bench(UNSEEN_PATIENTS, cohorts), demo_plans(0), load_settings("quick")
     hospitals = [bench.hospital(plan) for plan in plans]
-    ours = _course(hospitals, settings, folder / "ours", minutes)
+    with time_spent_in(*SECURE_SUM) as masking:
+        ours = _course(hospitals, settings, folder / "ours", minutes)
+    added, rest = sum(masking), ours.points[-1][0] - sum(masking)
+    work = "the secure sum in a study with training"
+    yield work, f"{added:.1f} s", f"the rest of its rounds: {rest:.0f} s", f"+{added / rest:.1%}"
     with in_float32(), image_by_image():
         paper = _course(hospitals, papers_settings(settings), folder / "paper", minutes)
 

@@ -3,9 +3,13 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
+from pkgutil import resolve_name
+from time import perf_counter, process_time
+from unittest.mock import patch
 
 BIN = Path(sys.executable).parent
 # A child's peak memory starts from its parent's, so a small launcher stands between.
@@ -29,6 +33,26 @@ def measure(*command: str | os.PathLike[str]) -> Cost:
     started = perf_counter()
     usage = subprocess.check_output([sys.executable, "-c", LAUNCH, *command])
     return Cost(perf_counter() - started, *map(float, usage.split()))
+
+
+@contextmanager
+def time_spent_in(*functions: str) -> Iterator[list[float]]:
+    """The processor seconds of each call to the functions with these dotted names."""
+    seconds: list[float] = []
+
+    def timed(function: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object) -> object:
+            started = process_time()
+            result = function(*arguments)
+            seconds.append(process_time() - started)
+            return result
+
+        return call
+
+    with ExitStack() as patches:
+        for name in functions:
+            patches.enter_context(patch(name, timed(resolve_name(name))))
+        yield seconds
 
 
 def compared(work: str, ours: float, baseline: str, theirs: float, unit: str = "s") -> Row:
