@@ -68,6 +68,11 @@ class Limited(ScreeningParticipant):
         return examples[~np.isin(examples.key, list(self.forgotten))]
 
 
+class FineTuningSite(Limited):
+    def loss(self, request: TrainIncrement, weights: Attachments) -> Loss:
+        return lambda logits, labels, _: functional.cross_entropy(logits, labels)
+
+
 class ICaRLSite(Limited):
     """Keeps only herded exemplars of old classes, and distils the previous model's sigmoids."""
 

@@ -15,7 +15,13 @@ from ocufed_client.screening.collection import Collection
 from ocufed_client.screening.participant import ScreeningParticipant
 from ocufed_client.screening.store import PictureStore
 from ocufed_server.screening.increment import Increment
-from ocufed_sim.screening.baselines import FineTuning, ICaRLSite, Limited, icarl_increments
+from ocufed_sim.screening.baselines import (
+    FineTuning,
+    FineTuningSite,
+    ICaRLSite,
+    Limited,
+    icarl_increments,
+)
 
 FEW_IMAGES = 10
 
@@ -91,6 +97,11 @@ def _ten_images(settings: StudySettings, data: Collections) -> Setup:
     return Setup(settings, sites)
 
 
+def _fine_tuning(settings: StudySettings, data: Collections) -> Setup:
+    sites = [FineTuningSite(name, each, choose_device(None)) for name, each in data.items()]
+    return Setup(settings, sites, FineTuning)
+
+
 def _icarl(settings: StudySettings, data: Collections) -> Setup:
     sites = [ICaRLSite(name, each, choose_device(None)) for name, each in data.items()]
     return Setup(settings, sites, icarl_increments())
@@ -101,7 +112,7 @@ METHODS: dict[str, Callable[[StudySettings, Collections], Setup]] = {
     "joint": _joint,
     "no-l-md": lambda settings, data: _setup(settings, data, losses={"mutual": 0}),
     "closed-form": lambda settings, data: _setup(settings, data, rounds=0),
-    "fine-tuning": lambda settings, data: replace(_setup(settings, data), increment=FineTuning),
+    "fine-tuning": _fine_tuning,
     "icarl": _icarl,
     "fundus-first": _fundus_first,
     "ten-images": _ten_images,

@@ -1,5 +1,6 @@
 """`simulate` on many scans and on many sites, beside a tenth of each. It trains very little."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,9 +24,11 @@ def scale(folder: Path, scans: int, sites: int) -> Iterator[Row]:
         for number in range(1, sites):
             (run / str(number)).symlink_to(first)
         folders = [run / str(number) for number in range(sites)]
-        return measure(
-            BIN / "simulate", *folders, "--out", run / "out", "--config", folder / "study.yaml"
-        )
+        options = "--out", run / "out", "--config", folder / "study.yaml"
+        try:
+            return measure(BIN / "simulate", *folders, *options)
+        finally:
+            shutil.rmtree(run)  # 50,000 scans take 30 GB
 
     yield _row(f"{scans:,} scans at one site", cost(1, scans), cost(1, scans // 10))
     yield _row(f"{sites} sites", *(cost(n, SCANS_OF_A_SMALL_SITE) for n in (sites, sites // 10)))
