@@ -7,6 +7,7 @@ the forecasts are shifted to agree with them. That follows the site's own rate o
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -71,8 +72,7 @@ def conversions_seen(scored: Scored, curves: Curves) -> Scored:
 
 def _fitted(scored: Scored, curves: Curves, doubt: float) -> float:
     """The shift under which the outcomes are likeliest, shrunk where they are few."""
-    table, centres = scored.table(TRAINING_BINS), TRAINING_BINS.centres
-    shift = _least(lambda shift: forecast_error(table, curves, centres + shift), curves)
+    shift = _least(partial(forecast_error(scored.table(TRAINING_BINS)), curves), curves)
     return shift * scored.visits.converters / (scored.visits.converters + doubt)
 
 

@@ -1,5 +1,7 @@
 """From a score to probabilities, a risk between 0 and 1, and a risk group."""
 
+from collections.abc import Callable
+
 import numpy as np
 from pydantic import Field, PositiveFloat
 from scipy.interpolate import PchipInterpolator
@@ -95,6 +97,7 @@ def calibrate(validation: Table, training: Table | None = None) -> Calibration:
 def fit_curves(table: Table, steepest: float | None = None) -> Curves:
     """By maximum likelihood, with a weak pull that keeps the values finite on few events."""
     stage = _fit_stage(table) if table.converted.any() else None
+    misfit = forecast_error(table)
 
     def curves(values: Array) -> Curves:
         scale, early, late = np.exp(values[:3])
@@ -102,10 +105,13 @@ def fit_curves(table: Table, steepest: float | None = None) -> Curves:
 
     def error(values: Array) -> float:
         pull = 0.5 * values[:3] @ values[:3] + 0.01 * values[3] ** 2
-        return forecast_error(table, curves(values), table.bins.centres) + pull
+        return misfit(curves(values), 0) + pull
 
     limits = [(-7, 5 if steepest is None else np.log(steepest)), (-5, 3), (-5, 3), (-100, 100)]
-    return curves(minimize(error, np.zeros(4), bounds=limits).x)
+    # The loss is flat where probabilities are clipped, and a search that strays there stops.
+    starts = ([np.log(scale), 0.5, 0.5, beta] for scale in (1, 0.3, 0.05) for beta in (0, -4))
+    fits = (minimize(error, start, bounds=limits) for start in starts)
+    return curves(min(fits, key=lambda fit: fit.fun).x)
 
 
 def _fit_stage(table: Table) -> Stage:
@@ -120,10 +126,12 @@ def _fit_stage(table: Table) -> Stage:
     return Stage(scale=scale, bias=bias)
 
 
-def forecast_error(table: Table, curves: Curves, scores: Array) -> float:
-    """The log loss over all horizons, given one score a bin."""
-    return sum(
-        log_loss(curves.probability(scores, months), *weighted_outcomes(table, months))
+def forecast_error(table: Table) -> Callable[[Curves, float], float]:
+    """The log loss over all horizons, given curves and a shift of the scores."""
+    scores = table.bins.centres
+    outcomes = {months: weighted_outcomes(table, months) for months in HORIZONS}
+    return lambda curves, shift: sum(
+        log_loss(curves.probability(scores + shift, months), *outcomes[months])
         for months in HORIZONS
     )
 
