@@ -53,7 +53,7 @@ def test_check_accounts_for_every_file(images, capsys):
 def test_a_site_with_too_few_patients_is_told_so(images):
     for patient in sorted(images.glob("oct/normal/*"))[:2]:
         shutil.rmtree(patient)
-    with pytest.raises(UserError, match=r"No usable image .* fewer than 10 patients"):
+    with pytest.raises(UserError, match=r"No usable image .* fewer patients .* 10"):
         check_site(open_site(images.parent), as_json=True)
 
 
