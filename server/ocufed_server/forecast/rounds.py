@@ -23,6 +23,7 @@ from ocufed.forecast.training_requests import (
 )
 from ocufed.messages import Array, Federation
 from ocufed.model.network import Network, flatten, unflatten
+from ocufed.settings import StudySettings
 from ocufed.terminal import note
 from ocufed_server.forecast import schedule
 from ocufed_server.forecast.closed_form import set_head
@@ -31,6 +32,8 @@ from ocufed_server.forecast.progress import Progress, RoundReport, Standing, Wei
 
 # Two rounds' CcI differ by about this much by chance, over the root of the converting eyes.
 CHANCE = 0.06
+# The closed form is another kind of model, and mostly a worse one, so its lead must be clearer.
+CLOSED_FORM_HANDICAP = 0.14
 FINE_TUNING = 0.2  # of the learning rate, for a model that is trained already
 POLL_SECONDS = 2
 NO_OUTCOMES = "No site with outcomes is answering. Run again when one is back."
@@ -157,9 +160,9 @@ class Round:
         if best.calibration and standing.sites != best.sites:  # compare on the same patients
             again = self._validate(self.weights.best, best.round)
             if again.cindex is not None:
-                best, top = again, again.cindex
+                best, top = again, to_beat(again, self.settings)
         if top is None:
-            keep, top = True, standing.cindex
+            keep, top = True, to_beat(standing, self.settings)
         elif standing.cindex is None:
             keep = False
         else:
@@ -170,6 +173,13 @@ class Round:
         if keep and not np.array_equal(self.weights.best, latest):
             self.progress = self.progress.changed(card=None)
             self.weights = replace(self.weights, best=latest)
+
+
+def to_beat(standing: Standing, settings: StudySettings) -> float | None:
+    """The CcI that later rounds are held to."""
+    if standing.cindex is not None and 0 < standing.round < schedule.first_training_round(settings):
+        return standing.cindex - CLOSED_FORM_HANDICAP / math.sqrt(max(standing.converters, 1))
+    return standing.cindex
 
 
 def _unlabelled_weight(census: Census) -> float:
