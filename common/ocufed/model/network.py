@@ -10,6 +10,7 @@ import torch
 from timm.models import group_parameters
 from torch import Tensor, nn
 from torch.nn.functional import normalize
+from torch.utils.dlpack import from_dlpack
 
 from ocufed.errors import UserError
 from ocufed.forecast.head import ParallelHyperplanes
@@ -156,5 +157,5 @@ def change_since(start: Array, tensors: dict[str, Tensor]) -> Array:
 def _places(tensors: dict[str, Tensor], values: Array) -> Iterator[tuple[Tensor, Tensor]]:
     """Each tensor, and a view of its part of `values`, which may be read-only."""
     ordered = [tensors[name] for name in sorted(tensors)]
-    parts = torch.from_dlpack(values).split([tensor.numel() for tensor in ordered] or [0])
+    parts = from_dlpack(values).split([tensor.numel() for tensor in ordered] or [0])
     return ((tensor, part.view(tensor.shape)) for tensor, part in zip(ordered, parts, strict=False))
