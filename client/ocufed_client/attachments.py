@@ -20,6 +20,8 @@ class AttachmentCache:
 
     def resolve(self, wanted: Mapping[str, str], sent: Mapping[str, Array]) -> Attachments | None:
         """The arrays by role, or None if one is neither sent nor cached."""
+        if not wanted:  # a census between two rounds must not push the trunk out
+            return {}
         known = {**sent, **self._arrays}
         used = {digest: known[digest] for digest in wanted.values() if digest in known}
         spare = [item for item in self._arrays.items() if item[0] not in used]
