@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from ocufed import wire
 from ocufed.messages import Array, Attachments
 
-# Attachments kept besides those of the latest request.
-SPARE_ATTACHMENTS = 2
+# Kept besides those of the latest request. A census, which has none, must not push the trunk out.
+SPARE_ATTACHMENTS = 3
 
 
 class AttachmentCache:
@@ -20,8 +20,6 @@ class AttachmentCache:
 
     def resolve(self, wanted: Mapping[str, str], sent: Mapping[str, Array]) -> Attachments | None:
         """The arrays by role, or None if one is neither sent nor cached."""
-        if not wanted:  # a census between two rounds must not push the trunk out
-            return {}
         known = {**sent, **self._arrays}
         used = {digest: known[digest] for digest in wanted.values() if digest in known}
         spare = [item for item in self._arrays.items() if item[0] not in used]
