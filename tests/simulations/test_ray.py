@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from ocufed_sim import notebook
 from tests.cohorts import SHORT_STUDY
 from tests.deployment.processes import BIN
 
@@ -19,16 +18,17 @@ def test_sites_on_ray_give_the_same_model(sites, tmp_path):
         pytest.skip("needs a network namespace")
     config, folders = tmp_path / "study.yaml", [sites["moorfields"], sites["southampton"]]
     config.write_text(SHORT_STUDY.replace("steps: 12", "steps: 2"))
-    metrics = notebook.simulate(folders, out=tmp_path / "here", config=config)
+    simulate = [BIN / "simulate", *folders, "--config", config, "--out"]
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # sums round by how they are split
+    subprocess.run([*simulate, tmp_path / "here"], env=one_thread, check=True)
 
     with TemporaryDirectory() as short_path:  # for Ray's sockets
-        command = [BIN / "simulate", *folders, "--out", tmp_path / "ray", "--config", config]
-        variables = os.environ | {"HF_HUB_OFFLINE": "1", "RAY_TMPDIR": short_path}
-        subprocess.run([*ALONE, *command, "--ray", "local"], env=variables, check=True, timeout=600)
+        variables = one_thread | {"HF_HUB_OFFLINE": "1", "RAY_TMPDIR": short_path}
+        command = [*ALONE, *simulate, tmp_path / "ray", "--ray", "local"]
+        subprocess.run(command, env=variables, check=True, timeout=600)
         logs = os.listdir(f"{short_path}/ray/session_latest/logs")  # noqa: PTH208
     assert "raylet.out" in logs and "dashboard.log" not in logs, (
         "no API server, so no metadata calls"
     )
-    assert notebook.Metrics.read(tmp_path / "ray/metrics.json") == metrics
-    here, on_ray = (tmp_path / name / "model.safetensors" for name in ("here", "ray"))
-    assert here.read_bytes() == on_ray.read_bytes()
+    for file in ("metrics.json", "model.safetensors"):
+        assert (tmp_path / "ray" / file).read_bytes() == (tmp_path / "here" / file).read_bytes()

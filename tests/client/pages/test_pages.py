@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 
 import numpy as np
 import pydicom
@@ -12,8 +13,8 @@ from ocufed.scans import COLUMNS, ROWS, SLICES
 from ocufed_client.forecast.command import predict_to_csv
 from ocufed_client.forecast.images import Images
 from ocufed_client.pages.saliency import grad_cam
-from ocufed_client.site import open_site
 from tests.browser import DESKTOP, PHONE, opened
+from tests.deployment.processes import BIN
 
 HOSTILE = "../<b>=1"
 
@@ -75,16 +76,16 @@ def test_grad_cam_points_at_what_the_risk_comes_from():
 
 
 def test_the_map_colours_every_scan_by_its_time_to_conversion(sites, finished_study, tmp_path):
-    from ocufed_client.pages.feature_map import write_feature_map
-
-    site = open_site(sites["moorfields"], tmp_path / "state")
-    write_feature_map(site, finished_study / "model.safetensors", tmp_path / "map.html")
-    rows = [line.split(",") for line in (site.folder / "outcomes.csv").read_text().splitlines()[1:]]
+    """In a process of its own, since UMAP changes how many threads torch uses."""
+    site = shutil.copytree(sites["moorfields"], tmp_path / "moorfields")
+    options = "--model", finished_study / "model.safetensors", "--out", tmp_path / "map.html"
+    subprocess.run([BIN / "client", "map", "--site", site, *options], check=True)
+    rows = [line.split(",") for line in (site / "outcomes.csv").read_text().splitlines()[1:]]
     converted = sum(
         file.stem[2:] >= date
         for patient, eye, date, _ in rows
         if date
-        for file in site.folder.glob(f"scans/{patient}/{eye}*")
+        for file in site.glob(f"scans/{patient}/{eye}*")
     )
     with opened(tmp_path / "map.html", DESKTOP) as page:
         assert page.locator("g").last.locator("circle").count() == converted > 0
