@@ -14,6 +14,7 @@ from ocufed_client.forecast.devices import sent_to, within_memory
 from ocufed_client.preparing.store import ScanStore
 
 TRIPLETS = 3  # of neighbouring B-scans, each holding the central one
+MIDDLE = (1,)
 
 
 class Images:
@@ -27,16 +28,22 @@ class Images:
     def triplets(self, keys: Array, first: Array) -> Tensor:
         """Three neighbouring B-scans of each scan, starting at its `first`."""
         chosen = zip(keys.tolist(), first, strict=True)
-        return self._resized(np.stack([self.store.pixels(key)[at : at + 3] for key, at in chosen]))
+        pixels = np.stack([self.store.pixels(key)[at : at + 3] for key, at in chosen])
+        images = sent_to(self.device, pixels)
+        images = images if images.is_cpu else images.float()  # only a CPU can resize bytes
+        return functional.interpolate(images, self.size, mode="bilinear", antialias=True) / 255
 
-    def scores(self, keys: Array) -> Array:
-        """r + β, the logit of having converted, as the mean over the three triplets."""
-        head = self.network.head
-        return self.read(keys, lambda features: head.converted_within(head(features), 0))
+    def scores(self, keys: Array, rough: bool = False) -> Array:
+        """r + β, the logit of having converted, as the mean over the three triplets.
 
-    def features(self, keys: Array) -> Array:
+        `rough` takes the middle one alone, in bfloat16: enough to follow training by.
+        """
+        head, firsts = self.network.head, MIDDLE if rough else range(TRIPLETS)
+        return self.read(keys, lambda f: head.converted_within(head(f), 0), firsts, rough)
+
+    def features(self, keys: Array, rough: bool = False) -> Array:
         """f of each scan's middle triplet."""
-        return self.read(keys, lambda features: features, firsts=[1])
+        return self.read(keys, lambda features: features, MIDDLE, rough)
 
     @torch.no_grad()
     def read(
@@ -44,24 +51,19 @@ class Images:
         keys: Array,
         head: Callable[[Tensor], Tensor],
         firsts: Sequence[int] = range(TRIPLETS),
+        rough: bool = False,
     ) -> Array:
         """What `head` makes of the features, one row a scan, as the mean over its triplets."""
-        pixels_a_batch = 2**24 if self.device.type == "cuda" else 2**19
-        size = max(pixels_a_batch // (self.size[0] * self.size[1] * len(firsts)), 1)
-        return within_memory(size, lambda size: self._read(keys, head, firsts, size))
 
-    def _read(
-        self, keys: Array, head: Callable[[Tensor], Tensor], firsts: Sequence[int], size: int
-    ) -> Array:
-        results = []
-        for start in track(range(0, len(keys), size), "Reading scans"):
-            batch = keys[start : start + size].tolist()
-            slices = self._resized(np.stack([self.store.pixels(key) for key in batch]))
-            triplets = torch.cat([slices[:, first : first + 3] for first in firsts])
-            answers = head(self.network.features(triplets))
-            results.append(answers.unflatten(0, (len(firsts), -1)).mean(dim=0))
-        return torch.cat(results).double().cpu().numpy()
+        def in_batches(size: int) -> Array:
+            results = []
+            for start in track(range(0, len(keys), size), "Reading scans"):
+                batch = keys[start : start + size]
+                images = self.triplets(batch.repeat(len(firsts)), np.tile(firsts, len(batch)))
+                answers = head(self.network.features(images, rough))
+                results.append(answers.unflatten(0, (len(batch), -1)).mean(dim=1))
+            return torch.cat(results).double().cpu().numpy()
 
-    def _resized(self, pixels: Array) -> Tensor:
-        images = sent_to(self.device, pixels) / 255
-        return functional.interpolate(images, self.size, mode="bilinear", antialias=True)
+        pixels_a_batch = 2**24 if self.device.type == "cuda" else 2**18
+        size = pixels_a_batch // (self.size[0] * self.size[1] * len(firsts))
+        return within_memory(max(size, 1), in_batches)

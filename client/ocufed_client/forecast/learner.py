@@ -88,12 +88,13 @@ class Learner:
 
     def validate(self, request: Validate, weights: Attachments) -> Counts:
         visits = self._part(request.split, request.part, self._visits.labelled)
-        scored = Scored(visits, self._scorer.scores(request.architecture, weights, visits.key))
-        return Counts(scored.table(TRAINING_BINS).counts, np.array(visits.converters))
+        scores = self._scorer.scores(request.architecture, weights, visits.key, rough=request.rough)
+        table = Scored(visits, scores).table(TRAINING_BINS)
+        return Counts(table.counts, np.array(visits.converters))
 
     def guard(self, request: Guard, weights: Attachments) -> Verdict:
         visits = self._part(request.split, "validation", ~self._visits.labelled)
-        scores = partial(self._scorer.scores, request.architecture, weights, visits.key)
+        scores = partial(self._scorer.scores, request.architecture, weights, visits.key, rough=True)
         return judge(request, visits, scores("branch"), scores("reference"))
 
     def adjust(self, request: Adjust, weights: Attachments) -> Adjustments:

@@ -11,17 +11,26 @@ from ocufed_client.forecast.pairs import visit_pairs
 from ocufed_client.forecast.visits import Visits
 
 EYES_AT_ONCE = 200
+VISITS_AN_EYE = 3  # more give no better a hyperplane
 
 
 def sum_moments(images: Images, visits: Visits, zeros: Moments) -> Moments:
     """Some eyes at a time, so that memory does not grow with the site."""
+    visits = spaced(visits)
     batch = np.unique(visits.eye, return_inverse=True)[1] // EYES_AT_ONCE
     parts = (_moments(images, visits[batch == each]) for each in np.unique(batch))
     return reduce(Moments.plus, parts, zeros)
 
 
+def spaced(visits: Visits) -> Visits:
+    """A few visits of each eye, evenly from its first to its last."""
+    first = visits.first_of_eye
+    later = np.diff(first, append=len(visits)) - 1
+    return visits[np.unique(first + np.linspace(0, later, VISITS_AN_EYE, dtype=int))]
+
+
 def _moments(images: Images, visits: Visits) -> Moments:
-    features = images.features(visits.key)
+    features = images.features(visits.key, rough=True)
     j, k = visit_pairs(visits)
     change, elapsed = features[k] - features[j], (visits.days[j] - visits.days[k]) / SPAN_DAYS
     return Moments(

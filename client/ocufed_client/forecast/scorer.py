@@ -18,7 +18,7 @@ REMEMBERED_BRANCHES = 3  # the latest, the best and the reference
 class Scorer:
     def __init__(self, store: ScanStore, device: torch.device) -> None:
         self._store, self._device = store, device
-        self._scores = Remembered[int](REMEMBERED_BRANCHES)
+        self._scores = {rough: Remembered[int](REMEMBERED_BRANCHES) for rough in (False, True)}
         self._features = Remembered[int](1)
 
     def images(self, architecture: Architecture, weights: Attachments, role: str) -> Images:
@@ -29,13 +29,18 @@ class Scorer:
         return Images(self._store, network)
 
     def scores(
-        self, architecture: Architecture, weights: Attachments, keys: Array, role: str = "branch"
+        self,
+        architecture: Architecture,
+        weights: Attachments,
+        keys: Array,
+        role: str = "branch",
+        rough: bool = False,
     ) -> Array:
         def work_out(new: list[int]) -> list[float]:
-            return self.images(architecture, weights, role).scores(np.array(new)).tolist()
+            return self.images(architecture, weights, role).scores(np.array(new), rough).tolist()
 
         network = fingerprint(architecture, weights, role)
-        return np.array(self._scores.get(network, keys.tolist(), work_out))
+        return np.array(self._scores[rough].get(network, keys.tolist(), work_out))
 
     def features(self, architecture: Architecture, weights: Attachments, keys: Array) -> Array:
         """They outlast a change to the hyperplane alone."""

@@ -29,22 +29,24 @@ def as_input(frames: Sequence[Array], encoder: Encoder) -> Tensor:
 
 
 @torch.no_grad()
-def read_features(encoder: Encoder, store: PictureStore, keys: list[int], mirrored: bool) -> Array:
+def read_features(
+    encoder: Encoder, store: PictureStore, keys: list[int], mirrored: bool, rough: bool = False
+) -> Array:
     """One row a picture: the mean over its frames and, if asked, their mirror images."""
     size = 128 if encoder.device.type == "cuda" else 16
-    return within_memory(size, partial(_read_features, encoder, store, keys, mirrored))
+    return within_memory(size, partial(_read_features, encoder, store, keys, mirrored, rough))
 
 
 def _read_features(
-    encoder: Encoder, store: PictureStore, keys: list[int], mirrored: bool, size: int
+    encoder: Encoder, store: PictureStore, keys: list[int], mirrored: bool, rough: bool, size: int
 ) -> Array:
     rows: list[Tensor] = []
     for start in track(range(0, len(keys), size), "Reading images"):
         pictures = store.frames(keys[start : start + size])
         images = as_input([frame for picture in pictures for frame in picture], encoder)
-        features = encoder(images)
+        features = encoder(images, rough)
         if mirrored:
-            features = (features + encoder(images.flip(3))) / 2
+            features = (features + encoder(images.flip(3), rough)) / 2
         rows += [part.mean(dim=0) for part in features.cpu().split(list(map(len, pictures)))]
     return torch.stack(rows).numpy()
 
@@ -75,9 +77,8 @@ class Extractor:
         mirrored: bool = True,
     ) -> Array:
         def work_out(new: list[int]) -> Array:
-            return read_features(
-                self.encoder(architecture, weights, role), self.store, new, mirrored
-            )
+            encoder = self.encoder(architecture, weights, role)
+            return read_features(encoder, self.store, new, mirrored, rough=True)
 
         network = fingerprint(architecture, weights, role)
         found = self._features[mirrored].get(network, keys.tolist(), work_out)
@@ -87,6 +88,4 @@ class Extractor:
 @lru_cache(maxsize=1)
 def _warm_encoder(architecture: Architecture, device: torch.device) -> Encoder:
     """One a process, so that simulated sites share it. Every use loads its own weights."""
-    encoder = Encoder.blank(architecture).placed_on(device)
-    encoder.always_half = True
-    return encoder
+    return Encoder.blank(architecture).placed_on(device)

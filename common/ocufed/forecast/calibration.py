@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 from scipy.interpolate import PchipInterpolator
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit, logit
 
 from ocufed.forecast.metrics import best_threshold, weighted_outcomes
 from ocufed.forecast.tables import Table, quantiles
@@ -43,12 +43,16 @@ class Curves(Record):
 
     def probability(self, scores: Array, months: float) -> Array:
         """Of having converted `months` after the scan; at 0, of having converted already."""
-        already = expit(self.stage.logit(scores)) if self.stage else np.zeros_like(scores)
+        return expit(self.log_odds(scores, months))
+
+    def log_odds(self, scores: Array, months: float) -> Array:
+        """Those of `probability`. With odds a for now and b for later, they are a + b + ab."""
+        already = self.stage.logit(scores) if self.stage else np.full_like(scores, -np.inf)
         if months == 0:
             return already
         alpha = self.early_alpha if months < 12 else self.late_alpha
-        later = expit(self.scale * scores + alpha * np.log(months / 12) + self.beta)
-        return already + (1 - already) * later
+        later = self.scale * scores + alpha * np.log(months / 12) + self.beta
+        return np.logaddexp(later, already + np.logaddexp(0, later))
 
 
 # For comparing two models where no validation patient converts.
@@ -100,25 +104,22 @@ def fit_curves(table: Table, steepest: float | None = None) -> Curves:
     misfit = forecast_error(table)
 
     def curves(values: Array) -> Curves:
-        scale, early, late = np.exp(values[:3])
-        return Curves(stage=stage, scale=scale, early_alpha=early, late_alpha=late, beta=values[3])
+        scale, early, late, beta = values
+        return Curves(stage=stage, scale=scale, early_alpha=early, late_alpha=late, beta=beta)
 
     def error(values: Array) -> float:
-        pull = 0.5 * values[:3] @ values[:3] + 0.01 * values[3] ** 2
+        pull = 0.5 * (np.log(values[:3]) ** 2).sum() + 0.01 * values[3] ** 2
         return misfit(curves(values), 0) + pull
 
-    limits = [(-7, 5 if steepest is None else np.log(steepest)), (-5, 3), (-5, 3), (-100, 100)]
-    # The loss is flat where probabilities are clipped, and a search that strays there stops.
-    starts = ([np.log(scale), 0.5, 0.5, beta] for scale in (1, 0.3, 0.05) for beta in (0, -4))
-    fits = (minimize(error, start, bounds=limits) for start in starts)
-    return curves(min(fits, key=lambda fit: fit.fun).x)
+    limits = [(1e-3, steepest or 150), (0.01, 20), (0.01, 20), (-100, 100)]
+    return curves(minimize(error, [0.1, 1, 1, 0], bounds=limits, tol=1e-12).x)
 
 
 def _fit_stage(table: Table) -> Stage:
     """The pull on the scale puts the boundary midway where the two stages lie far apart."""
 
     def error(values: Array) -> float:
-        already = expit(values[0] * table.bins.centres + values[1])
+        already = values[0] * table.bins.centres + values[1]
         pull = 0.5 * values[0] ** 2 + 0.001 * values[1] ** 2
         return log_loss(already, table.converted, table.unconverted) + pull
 
@@ -131,11 +132,9 @@ def forecast_error(table: Table) -> Callable[[Curves, float], float]:
     scores = table.bins.centres
     outcomes = {months: weighted_outcomes(table, months) for months in HORIZONS}
     return lambda curves, shift: sum(
-        log_loss(curves.probability(scores + shift, months), *outcomes[months])
-        for months in HORIZONS
+        log_loss(curves.log_odds(scores + shift, months), *outcomes[months]) for months in HORIZONS
     )
 
 
-def log_loss(probabilities: Array, cases: Array, controls: Array) -> float:
-    held = probabilities.clip(1e-9, 1 - 1e-9)
-    return float(-cases @ np.log(held) - controls @ np.log1p(-held))
+def log_loss(log_odds: Array, cases: Array, controls: Array) -> float:
+    return float(-cases @ log_expit(log_odds) - controls @ log_expit(-log_odds))

@@ -99,6 +99,7 @@ class Counts(Sums):
 
 class Validate(NetworkRequest[Counts, Release]):
     part: Literal["validation", "training"] = "validation"
+    rough: bool = False  # from one triplet a scan, which is enough to compare rounds
 
     def zeros(self, attachments: Attachments) -> Counts:
         return Counts(np.zeros(TRAINING_BINS.shape, np.int64), NONE)

@@ -33,7 +33,6 @@ class Backbone(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.encoder = encoder
-        self.always_half = False
         groups = group_parameters(encoder, encoder.group_matcher(coarse=True))  # type: ignore[operator]
         for _, names in sorted(groups.items())[: architecture.frozen_groups]:
             for name in names:
@@ -47,10 +46,10 @@ class Backbone(nn.Module):
     def placed_on(self, device: torch.device) -> Self:
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def features(self, images: Tensor) -> Tensor:
-        """f. Training is in bfloat16 where the device has it, and so is all work on a GPU."""
+    def features(self, images: Tensor, rough: bool = False) -> Tensor:
+        """f. In bfloat16, where the device has it, if `rough`, in training, and on a GPU."""
         half = has_bfloat16(images.device.type) and (
-            images.is_cuda or self.always_half or torch.is_grad_enabled()
+            rough or images.is_cuda or torch.is_grad_enabled()
         )
         images = (images - GREY) / CONTRAST
         with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
@@ -81,10 +80,10 @@ class Network(Backbone):
     def blank(cls, architecture: Architecture) -> "Network":
         return cls(architecture, blank_encoder(architecture))
 
-    def features(self, images: Tensor) -> Tensor:
+    def features(self, images: Tensor, rough: bool = False) -> Tensor:
         """An encoder that is never trained pools away depth, in which a flattened scan shows
         drusen and thinning. The profile puts that back, on a scale that suits any encoder."""
-        features = super().features(images)
+        features = super().features(images, rough)
         if not self.architecture.depth_profile:
             return features
         profile = PROFILE_WEIGHT * (images.mean(dim=(1, 3)) - GREY) / images.shape[2] ** 0.5

@@ -18,5 +18,5 @@ class Encoder(Backbone):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.features(images)
+    def forward(self, images: Tensor, rough: bool = False) -> Tensor:
+        return self.features(images, rough)

@@ -130,7 +130,8 @@ class Round:
         raise UserError(NO_OUTCOMES)
 
     def _validate(self, branch: Array, round: int) -> Standing:
-        total = self.federation.ask(Validate(**self.subject), self.weights.attach(branch))
+        request = Validate(rough=True, **self.subject)
+        total = self.federation.ask(request, self.weights.attach(branch))
         table = Table(TRAINING_BINS, total.sums.scans)
         cindex = concordance_index(table)
         if math.isnan(cindex):

@@ -100,7 +100,8 @@ class ICaRLSite(Limited):
             targets = functional.one_hot(labels, count).float()
             if old:
                 with torch.no_grad():
-                    taught = self._teacher(images) @ self._head[:, :-1].T + self._head[:, -1]
+                    features = self._teacher(images, rough=True)
+                taught = features @ self._head[:, :-1].T + self._head[:, -1]
                 targets[:, :old] = taught.sigmoid()
             return functional.binary_cross_entropy_with_logits(logits, targets) * count
 
