@@ -1,5 +1,7 @@
 """What every command shares on the terminal: progress bars, notes and error reporting."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -30,6 +32,9 @@ def track(items: Iterable[Item], description: str, total: int | None = None) -> 
 
 def run_command(command: Callable[[], object]) -> None:
     """Run a command, turning a user's mistake into one message and a non-zero exit."""
+    # Full collections while torch loads, and at the exit, would take 40% of a short command.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         command()
     except (UserError, OSError) as error:

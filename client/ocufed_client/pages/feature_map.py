@@ -38,7 +38,7 @@ def write_feature_map(site: Site, model_file: Path, out: Path) -> None:
             raise UserError(f"A map needs {FEWEST_SCANS} scans, and {site.name} has {len(every)}.")
         visits = every[np.sort(np.random.default_rng(0).permutation(len(every))[:MOST_SCANS])]
         features = Images(cohort.store, network).features(visits.key)
-    places = UMAP(random_state=0, n_jobs=1).fit_transform(features)
+    places = UMAP(random_state=0, n_jobs=1, compatibility_layout=True).fit_transform(features)
     places = (places - places.min(axis=0)) / np.ptp(places, axis=0).clip(1e-9)
     group = visits.event * (len(GROUPS) - 1 - np.searchsorted(MONTHS, visits.days / DAYS_A_MONTH))
     groups = [(*named, places[group == at].tolist()) for at, named in enumerate(GROUPS.items())]
