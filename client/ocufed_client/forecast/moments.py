@@ -6,12 +6,14 @@ import numpy as np
 
 from ocufed.forecast.time import SPAN_DAYS
 from ocufed.forecast.training_requests import Moments
+from ocufed.messages import Array
 from ocufed_client.forecast.images import Images
 from ocufed_client.forecast.pairs import visit_pairs
 from ocufed_client.forecast.visits import Visits
 
 EYES_AT_ONCE = 200
 VISITS_AN_EYE = 3  # more give no better a hyperplane
+RANKING_WEIGHT = 8  # of a scan before a conversion, in pairs of visits
 
 
 def sum_moments(images: Images, visits: Visits, zeros: Moments) -> Moments:
@@ -33,10 +35,22 @@ def _moments(images: Images, visits: Visits) -> Moments:
     features = images.features(visits.key, rough=True)
     j, k = visit_pairs(visits)
     change, elapsed = features[k] - features[j], (visits.days[j] - visits.days[k]) / SPAN_DAYS
+    ahead = ranked_pairs(visits)
+    laplacian = np.diag(ahead.sum(axis=0) + ahead.sum(axis=1)) - ahead - ahead.T
     return Moments(
         scans=np.array(len(visits)),
         features=features.sum(axis=0),
         products=features.T @ features,
-        changes=change.T @ change,
-        progress=change.T @ elapsed,
+        changes=change.T @ change + features.T @ laplacian @ features,
+        progress=change.T @ elapsed + features.T @ (ahead - ahead.T).sum(axis=1),
     )
+
+
+def ranked_pairs(visits: Visits) -> Array:
+    """At [m, n], a weight if m is known to convert before n. Such a pair counts as Δt = 1.
+
+    Converted scans stay out: they look so unlike the rest that they would take over the fit.
+    """
+    at_risk = visits.labelled & ~visits.converted
+    ahead = (at_risk & visits.event)[:, None] & at_risk & (visits.days[:, None] < visits.days)
+    return RANKING_WEIGHT * ahead * ahead.any(axis=1).sum() / max(ahead.sum(), 1)

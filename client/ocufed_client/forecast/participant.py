@@ -92,7 +92,7 @@ class Participant:
 
     def _joins_private_sites(self, request: NetworkRequest[Any, Any]) -> bool:
         patients = self._visits.part(request.split, "training").patients
-        return request.architecture.depth_profile and patients >= self._policy.min_reply_patients
+        return request.architecture.private and patients >= self._policy.min_reply_patients
 
 
 def _sees_conversions(cohort: Cohort) -> bool:

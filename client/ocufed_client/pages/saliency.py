@@ -20,7 +20,7 @@ def grad_cam(images: Images, key: int) -> Array | None:
     """
     network = images.network
     stages = getattr(network.encoder, "feature_info", ())
-    if not stages or network.architecture.depth_profile:
+    if not stages or network.architecture.private:
         return None
     stage = min(reversed(stages), key=lambda each: abs(each["reduction"] - STRIDE))
     seen: list[Tensor] = []

@@ -23,6 +23,7 @@ class Architecture(Record):
     columns: int = Field(ge=32, le=512)
     features: int = Field(ge=1, le=4096)
     depth_profile: bool = False  # whether the features end with the mean of each row of the scan
+    private: bool = False  # whether only the hyperplane is trained, under differential privacy
 
 
 class LossWeights(Record):
@@ -42,6 +43,7 @@ class Recipe(Record):
     columns: int = Field(ge=32, le=512)
     frozen_groups: int = Field(ge=0, le=100)
     frozen_depthwise: bool = False
+    depth_profile: bool = False
     rounds: int = Field(ge=1, le=10_000)
     steps: int = Field(ge=1, le=MAX_STEPS)
     pairs: int = Field(ge=2, le=MAX_PAIRS)
@@ -57,10 +59,11 @@ QUICK = Recipe(
     columns=128,
     frozen_groups=2,
     frozen_depthwise=True,
-    rounds=8,
+    depth_profile=True,
+    rounds=12,
     steps=30,
-    pairs=16,
-    learning_rate=5e-4,
+    pairs=8,
+    learning_rate=3.5e-4,
 )
 STANDARD = Recipe(
     rows=128,

@@ -46,7 +46,7 @@ class NetworkRequest(Request[S, R]):
 
 @dataclass(frozen=True)
 class Moments(Sums):
-    """For features f, and their differences d over a time Δt within an eye."""
+    """For features f, and the differences d between scans that lie Δt apart on the way."""
 
     scans: Array
     features: Array  # Σ f

@@ -81,13 +81,13 @@ class Network(Backbone):
         return cls(architecture, blank_encoder(architecture))
 
     def features(self, images: Tensor, rough: bool = False) -> Tensor:
-        """An encoder that is never trained pools away depth, in which a flattened scan shows
-        drusen and thinning. The profile puts that back, on a scale that suits any encoder."""
+        """A pretrained encoder pools away depth, in which a flattened scan shows drusen and
+        thinning. The profile puts that back, on a scale that suits any encoder."""
         features = super().features(images, rough)
         if not self.architecture.depth_profile:
             return features
         profile = PROFILE_WEIGHT * (images.mean(dim=(1, 3)) - GREY) / images.shape[2] ** 0.5
-        return torch.cat([normalize(features), profile], dim=1)
+        return torch.cat([normalize(features), profile], dim=1) * self.architecture.features**0.5
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))

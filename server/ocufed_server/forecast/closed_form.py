@@ -1,4 +1,4 @@
-"""The first round: a hyperplane along which eyes move with time, from sums alone."""
+"""The first round: a hyperplane along which eyes move towards conversion, from sums alone."""
 
 import numpy as np
 import torch
@@ -7,13 +7,13 @@ from ocufed.forecast.head import ParallelHyperplanes
 from ocufed.forecast.training_requests import Moments
 from ocufed.messages import Array
 
-RIDGE = 0.03  # times the mean diagonal
+RIDGE = 0.2  # times the mean diagonal
 SPREAD = 1.5  # of the scores that training starts from
 MEAN_SCORE = -2.0
 
 
 def progression_direction(moments: Moments) -> Array:
-    """w = (Σ d dᵀ + λI)⁻¹ Σ d Δt. It is zero where no eye has two visits."""
+    """w = (Σ d dᵀ + λI)⁻¹ Σ d Δt. It is zero where there are no pairs."""
     ridge = RIDGE * moments.changes.diagonal().mean() or 1
     return np.linalg.solve(
         moments.changes + ridge * np.eye(len(moments.progress)), moments.progress

@@ -23,7 +23,7 @@ def finished(federation: Federation, progress: Progress, weights: Weights) -> Pr
     calibration = calibration or _calibrated(federation, progress, best)
     before = calibration
     is_adapted = (
-        progress.reference.round != progress.best.round and not progress.architecture.depth_profile
+        progress.reference.round != progress.best.round and not progress.architecture.private
     )
     if is_adapted:
         before = inherited or _calibrated(federation, progress, weights.attach(weights.reference))
@@ -50,7 +50,7 @@ def finished(federation: Federation, progress: Progress, weights: Weights) -> Pr
 
 
 def _calibrated(federation: Federation, progress: Progress, weights: Attachments) -> Calibration:
-    if progress.architecture.depth_profile:
+    if progress.architecture.private:
         return private_calibration(federation, progress, weights)
     validation = federation.ask(Validate(**progress.subject()), weights).sums
     table = Table(TRAINING_BINS, validation.scans)

@@ -14,7 +14,7 @@ from ocufed_server.forecast.progress import Progress, RoundReport, Weights, halv
 MAX_ROUNDS = 8
 LAST_ROUNDS = 4  # beside sites that train the encoder, which has all but settled by then
 FIRST_SHARE = 0.4  # of the sites' budget for training
-LENGTH = 12  # of w, on features with a depth profile
+LENGTH = 12  # of w, times the root of the number of features
 TURN, TURN_OF_TRAINED = 0.4, 0.05  # radians, about
 
 
@@ -33,7 +33,7 @@ def private_round(
             w, gradients, TURN_OF_TRAINED if progress.settings.start_from else TURN * left / rounds
         )
     elif gradients.gradient.any():
-        w[:] = -LENGTH * _unit(gradients.gradient)
+        w[:] = -LENGTH / np.sqrt(len(w)) * _unit(gradients.gradient)
     else:
         raise UserError("No site has privacy budget left to train with.")
     report = RoundReport(round=number, sites=sites, noised_sites=int(gradients.noised_sites))

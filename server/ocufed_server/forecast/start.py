@@ -28,14 +28,14 @@ def start(federation: Federation, settings: StudySettings) -> tuple[Progress, We
         network, card = pretrained_network(settings), None
     elif census.private_outcomes:
         note("All outcomes are under differential privacy, so only the hyperplane is trained.")
-        network, card = _frozen(pretrained_network(settings)), None
+        network, card = _private_network(settings), None
     else:
         raise UserError(
             f"No training patient at {sites} has an outcome with a conversion after a scan. Add "
             "a site with outcomes (and, if it has a privacy budget, some left), or name a "
             "finished model as 'start_from' in study.yaml."
         )
-    calibrates_privately = network.architecture.depth_profile and census.private_outcomes
+    calibrates_privately = network.architecture.private and census.private_outcomes
 
     first = Standing(round=0, calibration=card.calibration if card else None)
     progress = Progress(
@@ -51,19 +51,15 @@ def start(federation: Federation, settings: StudySettings) -> tuple[Progress, We
     return progress, Weights(flatten(network.trunk()), branch, halved(branch), halved(branch))
 
 
-def _frozen(network: Network) -> Network:
+def _private_network(settings: StudySettings) -> Network:
     """With all of the encoder in the trunk, and the depth profile beside its features."""
-    before = network.architecture
-    changes = {
-        "frozen_groups": 100,
-        "depth_profile": True,
-        "features": before.features + before.rows,
-    }
-    return Network(before.model_copy(update=changes), network.encoder)
+    network = pretrained_network(settings, frozen_groups=100, depth_profile=True)
+    return Network(network.architecture.model_copy(update={"private": True}), network.encoder)
 
 
-def pretrained_network(settings: StudySettings) -> Network:
-    recipe, file = settings.forecast, settings.encoder_weights
+def pretrained_network(settings: StudySettings, **changes: object) -> Network:
+    """`changes` are to the forecast's recipe."""
+    recipe, file = settings.forecast.model_copy(update=changes), settings.encoder_weights
     size = recipe.rows, recipe.columns
     local = {"pretrained_cfg_overlay": {"file": str(file)}} if file else {}
     if file and not file.is_file():
@@ -86,6 +82,7 @@ def pretrained_network(settings: StudySettings) -> Network:
         frozen_depthwise=recipe.frozen_depthwise,
         rows=recipe.rows,
         columns=recipe.columns,
-        features=features,
+        features=features + recipe.rows * recipe.depth_profile,
+        depth_profile=recipe.depth_profile,
     )
     return Network(architecture, encoder)

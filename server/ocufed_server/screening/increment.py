@@ -172,8 +172,7 @@ def _pretrained(settings: StudySettings) -> tuple[Architecture, Encoder]:
     recipe = settings.screening
     shape = {"rows": recipe.size, "columns": recipe.size}
     shape |= recipe.model_dump(include={"frozen_groups", "frozen_depthwise"})
-    resized = settings.model_copy(update={"forecast": settings.forecast.model_copy(update=shape)})
-    network = pretrained_network(resized)
+    network = pretrained_network(settings, depth_profile=False, **shape)
     return network.architecture, Encoder(network.architecture, network.encoder)
 
 

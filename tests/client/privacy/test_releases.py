@@ -129,7 +129,7 @@ def test_the_forecast_without_any_one_patient(heard, monkeypatch, tmp_path, labe
     responder, requests = heard
     requests = [each for each in requests if ".forecast." in type(each[0]).__module__]
     if labelled:  # the private study's requests first, while there is budget
-        requests.sort(key=lambda each: "depth_profile=True" not in repr(each[0]))
+        requests.sort(key=lambda each: "private=True" not in repr(each[0]))
     scorer, tape = Scorer(responder.cohort.store, CPU), Tape(monkeypatch)
     scorer._scores._networks = scorer._features._networks = 99
     monkeypatch.setattr(participant, "Scorer", lambda *_: scorer)
@@ -189,5 +189,5 @@ def test_a_site_without_patients_in_the_split_answers_like_any_other(heard, tmp_
     site = participant.PrivateParticipant(
         "x", replace(responder.cohort, eyes=()), True, CPU, budget
     )
-    answers(site, [each for each in requests if "depth_profile=True" in repr(each[0])])
+    answers(site, [each for each in requests if "private=True" in repr(each[0])])
     assert budget.left(Split(), "training") < 0.01

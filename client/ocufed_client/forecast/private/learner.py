@@ -102,7 +102,7 @@ class PrivateLearner:
 
     def adjust(self, request: Adjust, weights: Attachments) -> Adjustments:
         """A network that no scanner has trained is first centred on each scanner's median."""
-        groups, is_centred = self._groups(request), request.architecture.depth_profile
+        groups, is_centred = self._groups(request), request.architecture.private
         located = (
             self._located(request, weights) if is_centred else dict.fromkeys(groups, np.zeros(1))
         )
