@@ -105,14 +105,15 @@ def survival(
 def speed(
     out: Out,
     only: Annotated[list[str] | None, typer.Option(help=PARTS_HELP)] = None,
-    minutes: Annotated[float, typer.Option(min=0, help="For the paper's recipe.")] = 60,
+    minutes: Annotated[float, typer.Option(min=0, help="For the paper's recipe, a seed.")] = 20,
+    seeds: Seeds = 3,
     scans: Annotated[int, typer.Option(min=1200, help="At the largest site.")] = 50_000,
     sites: Annotated[int, typer.Option(min=10, max=1000, help="In the largest study.")] = 100,
 ) -> None:
     """Time each piece of work beside its baseline or its peers. Needs Linux."""
     from ocufed_sim.speed.benchmark import run_speed
 
-    run_speed(out, only or [], minutes, scans, sites)
+    run_speed(out, only or [], minutes, seeds, scans, sites)
 
 
 cli.command()(screening)

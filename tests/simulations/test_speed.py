@@ -1,7 +1,7 @@
 import torch
 
 from ocufed.forecast.recipe import Architecture
-from ocufed_sim.speed.compute import Course
+from ocufed_sim.speed.compute import Course, race
 from ocufed_sim.speed.gpu import training_steps
 
 
@@ -15,3 +15,13 @@ def test_the_gpu_benchmark_runs_on_any_device(tmp_path):
 def test_the_time_to_a_cindex_is_that_of_the_first_round_to_reach_it(tmp_path):
     course = Course([(1, 0.7), (2, 0.9), (3, 0.8), (4, 0.9)], tmp_path)
     assert (course.best, course.time_to(0.8), course.time_to(0.95)) == (0.9, 2, None)
+
+
+def test_a_cindex_that_is_never_reached_gives_no_ratio(tmp_path):
+    paper = Course([(50, 0.8), (100, 0.9), (150, 0.9)], tmp_path)
+    assert race("", Course([(2, 0.8), (4, 0.91)], tmp_path), paper)[-1] == "25.00x"
+    assert race("", Course([(2, 0.89)], tmp_path), paper)[1:] == (
+        "not reached: 0.890 at best",
+        "",
+        "",
+    )

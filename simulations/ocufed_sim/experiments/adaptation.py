@@ -5,9 +5,10 @@ Each seed draws new training patients. All seeds are tested on the same unseen p
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,9 @@ class Bench:
         curves = load_model(model).card.calibration.curves
         forecast = tuple(curves.probability(tested.scores, months).mean() for months in (12, 24))
         return Result(tested, forecast, best_possible_cindex(unseen))
+
+    def mean_cindex(self, model: Path, plans: Sequence[SitePlan]) -> float:
+        return fmean(cindex(self.result(model, plan).scored) for plan in plans)
 
 
 def run_adaptation(

@@ -18,7 +18,9 @@ from ocufed_sim.speed.scale import scale
 from ocufed_sim.speed.traffic import traffic
 
 
-def run_speed(out: Path, only: Sequence[str], minutes: float, scans: int, sites: int) -> None:
+def run_speed(
+    out: Path, only: Sequence[str], minutes: float, seeds: int, scans: int, sites: int
+) -> None:
     parts: dict[str, Callable[[Path], Iterator[Row]]] = {
         "gpu": gpu,
         "deployed": deployed,
@@ -27,7 +29,7 @@ def run_speed(out: Path, only: Sequence[str], minutes: float, scans: int, sites:
         "coding": partial(coding, cohorts=out),
         "reading": reading,
         "scale": partial(scale, scans=scans, sites=sites),
-        "compute": partial(compute, cohorts=out, minutes=minutes),
+        "compute": partial(compute, cohorts=out, minutes=minutes, seeds=seeds),
     }
     if unknown := [name for name in only if name not in parts]:
         raise UserError(f"There is no part '{unknown[0]}'. Use {', '.join(parts)}.")
@@ -37,7 +39,9 @@ def run_speed(out: Path, only: Sequence[str], minutes: float, scans: int, sites:
         scratch = out.absolute() / f"speed-scratch-{name}"
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
-        rows += parts[name](scratch)
+        for row in parts[name](scratch):
+            note(" | ".join(row))
+            rows.append(row)
         publish(
             [markdown_table("Speed", ("work", "ocufed", "beside", "ratio"), rows)], out / "speed.md"
         )

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean
 from unittest.mock import patch
 
 from torch import Tensor
 
 from ocufed.settings import load_settings
 from ocufed_sim.experiments.adaptation import Bench
-from ocufed_sim.experiments.comparison import cindex
 from ocufed_sim.experiments.runs import trained
 from ocufed_sim.speed.compute import UNSEEN_PATIENTS
 from ocufed_sim.speed.measuring import Row
@@ -19,16 +17,11 @@ from ocufed_sim.synthetic.cohort import demo_plans
 def coding(folder: Path, cohorts: Path) -> Iterator[Row]:
     bench, plans, settings = Bench(UNSEEN_PATIENTS, cohorts), demo_plans(0), load_settings("quick")
     hospitals = [bench.hospital(plan) for plan in plans]
-
-    def mean_cindex(models: Path) -> float:
-        model = trained(hospitals, settings, models)
-        return fmean(cindex(bench.result(model, plan).scored) for plan in plans)
-
-    coded = mean_cindex(cohorts / "models")
+    coded = bench.mean_cindex(trained(hospitals, settings, cohorts / "models"), plans)
     with (
         patch.object(Tensor, "half", Tensor.float),
         patch("ocufed.secure_sum.fixed_point.is_narrow", lambda _: False),
     ):
-        exact = mean_cindex(folder)
+        exact = bench.mean_cindex(trained(hospitals, settings, folder), plans)
     work = "CcI on unseen patients, with 16 bits a weight"
     yield work, f"{coded:.3f}", f"32 bits down and 64 up: {exact:.3f}", f"{coded - exact:+.3f}"

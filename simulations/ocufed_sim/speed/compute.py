@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 
 from ocufed.settings import StudySettings, load_settings
 from ocufed_server.forecast.progress import Progress
 from ocufed_server.forecast.training import train
 from ocufed_sim.experiments.adaptation import Bench
-from ocufed_sim.experiments.comparison import cindex
 from ocufed_sim.experiments.runs import Hospital, changed
 from ocufed_sim.grid import run_apps
 from ocufed_sim.speed.measuring import Row, compared, time_spent_in
@@ -39,32 +37,40 @@ class Course:
         return max(reached for _, reached in self.points)
 
 
-def compute(folder: Path, cohorts: Path, minutes: float) -> Iterator[Row]:
-    bench, plans, settings = Bench(UNSEEN_PATIENTS, cohorts), demo_plans(0), load_settings("quick")
+def compute(folder: Path, cohorts: Path, minutes: float, seeds: int) -> Iterator[Row]:
+    """Validation patients are few, so each seed draws its own."""
+    for seed in range(seeds):
+        rows = _of_seed(Bench(UNSEEN_PATIENTS, cohorts), seed, folder / str(seed), minutes)
+        yield from ((f"seed {seed}: {row[0]}", *row[1:]) for row in rows)
+
+
+def _of_seed(bench: Bench, seed: int, folder: Path, minutes: float) -> Iterator[Row]:
+    plans, settings = demo_plans(seed), load_settings("quick", seed=seed)
     hospitals = [bench.hospital(plan) for plan in plans]
     with time_spent_in(*SECURE_SUM) as masking:
         ours = _course(hospitals, settings, folder / "ours", minutes)
     added, rest = sum(masking), ours.points[-1][0] - sum(masking)
     work = "the secure sum in a study with training"
     yield work, f"{added:.1f} s", f"the rest of its rounds: {rest:.0f} s", f"+{added / rest:.1%}"
+    without_profile = changed(settings, forecast={"depth_profile": False})
+    plain = _course(hospitals, without_profile, folder / "plain", minutes)
     with in_float32(), image_by_image():
         paper = _course(hospitals, papers_settings(settings), folder / "paper", minutes)
 
-    target = min(ours.best, paper.best)
-    work = f"processor time to a validation CcI of {target:.3f}, "
-    work += (
-        "the baseline's best"
-        if target == paper.best
-        else f"short of the baseline's {paper.best:.3f}"
+    work = f"processor time to the baseline's best validation CcI, {paper.best:.3f}"
+    yield race(work, ours, paper)
+    yield race("the same, without the depth profile", plain, paper)
+    final = (
+        f"{bench.mean_cindex(each.model, plans):.3f} in {each.points[-1][0]:,.0f} s"
+        for each in (ours, paper)
     )
-    yield compared(
-        work, ours.time_to(target) or 0, "the paper's recipe", paper.time_to(target) or 0
-    )
-    final = [
-        fmean(cindex(bench.result(c.model, plan).scored) for plan in plans) for c in (ours, paper)
-    ]
-    cells = (f"{final[at]:.3f} in {c.points[-1][0]:,.0f} s" for at, c in enumerate((ours, paper)))
-    yield "the final CcI on unseen patients, mean of the sites", next(cells), next(cells), ""
+    yield "the final CcI on unseen patients, mean of the sites", next(final), next(final), ""
+
+
+def race(work: str, ours: Course, paper: Course) -> Row:
+    if (seconds := ours.time_to(paper.best)) is None:
+        return work, f"not reached: {ours.best:.3f} at best", "", ""
+    return compared(work, seconds, "the paper's recipe", paper.time_to(paper.best) or 0)
 
 
 def _course(
