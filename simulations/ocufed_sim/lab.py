@@ -21,7 +21,8 @@ cli = typer.Typer(
 )
 
 PARTS_HELP = (
-    "gpu, deployed, simulated, traffic, coding, reading, scale or compute. May be repeated."
+    "gpu, deployed, simulated, traffic, coding, reading, predicting, scale or compute. "
+    "May be repeated."
 )
 Patients = Annotated[int, typer.Option(min=1, max=100_000, help="Of each site.")]
 Unseen = Annotated[int, typer.Option(min=1, max=100_000, help="Test patients a site.")]

@@ -12,6 +12,7 @@ from ocufed_sim.speed.coding import coding
 from ocufed_sim.speed.compute import compute
 from ocufed_sim.speed.gpu import gpu
 from ocufed_sim.speed.measuring import Row
+from ocufed_sim.speed.predicting import predicting
 from ocufed_sim.speed.reading import reading
 from ocufed_sim.speed.rounds import deployed, simulated
 from ocufed_sim.speed.scale import scale
@@ -28,6 +29,7 @@ def run_speed(
         "traffic": traffic,
         "coding": partial(coding, cohorts=out),
         "reading": reading,
+        "predicting": predicting,
         "scale": partial(scale, scans=scans, sites=sites),
         "compute": partial(compute, cohorts=out, minutes=minutes, seeds=seeds),
     }
