@@ -24,13 +24,16 @@ class Batches:
         self.augment = Augmenter(int(rng.integers(2**32)), images.device)
 
     def __call__(self, keys: np.ndarray) -> Tensor:
+        return self.augment(self.originals(keys))
+
+    def originals(self, keys: np.ndarray) -> Tensor:
         """The scans of one column of `keys` show the same B-scans."""
         first = np.broadcast_to(self.rng.integers(TRIPLETS, size=keys.shape[-1]), keys.shape)
-        return self.augment(self.images.triplets(keys.ravel(), first.ravel()))
+        return self.images.triplets(keys.ravel(), first.ravel())
 
 
 @lru_cache(maxsize=1)
-def _compiled(network: Network) -> Callable[[Tensor], Tensor]:
+def _compiled(network: Network) -> Callable[[Tensor, Tensor], Tensor]:
     return torch.compile(network)
 
 
@@ -41,7 +44,8 @@ def siamese_loss(
     network = batches.images.network
     rows = sampler.draw(pairs, batches.rng)
     forward = _compiled(network) if compile else network
-    risk = forward(batches(sampler.visits.key[rows])).view(2, pairs)
+    originals = batches.originals(sampler.visits.key[rows])
+    risk = forward(batches.augment(originals), originals).view(2, pairs)
     return total_loss(network.head, risk, sampler.describe(rows, risk.device), weights)
 
 

@@ -19,6 +19,7 @@ from ocufed.messages import Array
 
 MAX_WEIGHTS = 400_000_000
 PROFILE_WEIGHT = 18
+PROFILE_AUGMENTATION = 0.3  # with all of it, the encoder first learns to cancel the profile
 GREY, CONTRAST = 0.45, 0.225  # ImageNet's
 
 
@@ -80,17 +81,25 @@ class Network(Backbone):
     def blank(cls, architecture: Architecture) -> "Network":
         return cls(architecture, blank_encoder(architecture))
 
-    def features(self, images: Tensor, rough: bool = False) -> Tensor:
+    def features(
+        self, images: Tensor, rough: bool = False, originals: Tensor | None = None
+    ) -> Tensor:
         """A pretrained encoder pools away depth, in which a flattened scan shows drusen and
-        thinning. The profile puts that back, on a scale that suits any encoder."""
+        thinning. The profile puts that back, on a scale that suits any encoder.
+
+        `originals` are the images before their augmentation.
+        """
         features = super().features(images, rough)
         if not self.architecture.depth_profile:
             return features
-        profile = PROFILE_WEIGHT * (images.mean(dim=(1, 3)) - GREY) / images.shape[2] ** 0.5
+        rows = images.mean(dim=(1, 3))
+        if originals is not None:
+            rows = originals.mean(dim=(1, 3)).lerp(rows, PROFILE_AUGMENTATION)
+        profile = PROFILE_WEIGHT * (rows - GREY) / images.shape[2] ** 0.5
         return torch.cat([normalize(features), profile], dim=1) * self.architecture.features**0.5
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.features(images))
+    def forward(self, images: Tensor, originals: Tensor | None = None) -> Tensor:
+        return self.head(self.features(images, originals=originals))
 
 
 @cache

@@ -32,8 +32,8 @@ from ocufed_server.forecast.progress import Progress, RoundReport, Standing, Wei
 
 # Two rounds' CcI differ by about this much by chance, over the root of the converting eyes.
 CHANCE = 0.06
-# The closed form is another kind of model, and mostly a worse one, so its lead must be clearer.
-CLOSED_FORM_HANDICAP = 0.14
+# Early rounds are mostly worse, and less like the last, so their lead must be clearer by this.
+EARLY_HANDICAP = 0.14
 FINE_TUNING = 0.2  # of the learning rate, for a model that is trained already
 POLL_SECONDS = 2
 NO_OUTCOMES = "No site with outcomes is answering. Run again when one is back."
@@ -168,7 +168,7 @@ class Round:
             keep = False
         else:
             keep = standing.cindex >= top - CHANCE / math.sqrt(max(standing.converters, 1))
-            top = max(top, standing.cindex)
+            top = max(top, to_beat(standing, self.settings) or 0)
         self.progress = self.progress.changed(best=standing if keep else best, top_cindex=top)
         latest = halved(self.weights.latest)
         if keep and not np.array_equal(self.weights.best, latest):
@@ -178,9 +178,10 @@ class Round:
 
 def to_beat(standing: Standing, settings: StudySettings) -> float | None:
     """The CcI that later rounds are held to."""
-    if standing.cindex is not None and 0 < standing.round < schedule.first_training_round(settings):
-        return standing.cindex - CLOSED_FORM_HANDICAP / math.sqrt(max(standing.converters, 1))
-    return standing.cindex
+    if standing.cindex is None:
+        return None
+    handicap = EARLY_HANDICAP * schedule.share_ahead(settings, standing.round)
+    return standing.cindex - handicap / math.sqrt(max(standing.converters, 1))
 
 
 def _unlabelled_weight(census: Census) -> float:
