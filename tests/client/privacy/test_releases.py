@@ -131,7 +131,7 @@ def test_the_forecast_without_any_one_patient(heard, monkeypatch, tmp_path, labe
     if labelled:  # the private study's requests first, while there is budget
         requests.sort(key=lambda each: "private=True" not in repr(each[0]))
     scorer, tape = Scorer(responder.cohort.store, CPU), Tape(monkeypatch)
-    scorer._scores._networks = scorer._features._networks = 99
+    scorer._scores[False]._networks = scorer._features._networks = 99
     monkeypatch.setattr(participant, "Scorer", lambda *_: scorer)
 
     def without(patient):

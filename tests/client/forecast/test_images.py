@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from ocufed.forecast.recipe import Architecture
+from ocufed.model.network import Network
+from ocufed.scans import COLUMNS, ROWS, SLICES
+from ocufed_client.forecast.images import Images
+
+
+class Store:
+    def pixels(self, key):
+        rng = np.random.default_rng(key)
+        return (
+            rng.random((SLICES, ROWS, COLUMNS)) * rng.integers(255, size=(SLICES, 1, 1))
+        ).astype(np.uint8)
+
+
+class ChannelMeans(torch.nn.Module):
+    def group_matcher(self, coarse):
+        return {}
+
+    def forward(self, images):
+        return images.mean(dim=(2, 3))
+
+
+def images_of(rows, columns):
+    shape = {"rows": rows, "columns": columns, "features": 3 + rows, "depth_profile": True}
+    architecture = Architecture(encoder="x", frozen_groups=0, frozen_depthwise=False, **shape)
+    network = Network(architecture, ChannelMeans())
+    torch.nn.init.normal_(network.head.w, generator=torch.Generator().manual_seed(0))
+    return Images(Store(), network)
+
+
+@given(st.integers(32, 300), st.integers(32, 300), st.integers(0, 2))
+def test_triplets_are_resized_as_pillow_does(rows, columns, first):
+    (triplet,) = images_of(rows, columns).triplets(np.array([7]), np.array([first]))
+    for ours, b_scan in zip(triplet, Store().pixels(7)[first:], strict=False):
+        expected = Image.fromarray(b_scan).resize((columns, rows), Image.Resampling.BILINEAR)
+        assert np.abs(255 * ours.numpy() - expected).max() < 2.01
+
+
+@pytest.mark.parametrize(("rough", "firsts"), [(False, [0, 1, 2]), (True, [1])])
+@torch.no_grad()
+def test_scores_in_batches_are_the_means_of_each_scans_own_triplets(rough, firsts):
+    images, keys = images_of(128, 128), np.arange(37)
+    network = images.network
+    alone = [network(images.triplets(key.repeat(len(firsts)), firsts)).mean() for key in keys]
+    assert images.scores(keys, rough) == pytest.approx(
+        np.array(alone) + network.head.beta.item(), abs=1e-3
+    )
+
+
+def test_the_profile_gets_only_a_part_of_the_augmentation():
+    network, originals = images_of(32, 32).network, torch.zeros(1, 3, 32, 32)
+    augmented = originals + 1
+    none, whole = (network.features(each)[0, 3:] for each in (originals, augmented))
+    part = network.features(augmented, originals=originals)[0, 3:]
+    assert ((part - none) / (whole - none)).tolist() == pytest.approx([0.3] * 32)
