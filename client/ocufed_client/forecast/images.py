@@ -27,8 +27,9 @@ class Images:
 
     def triplets(self, keys: Array, first: Array) -> Tensor:
         """Three neighbouring B-scans of each scan, starting at its `first`."""
+        scans = {key: self.store.pixels(key) for key in set(keys.tolist())}
         chosen = zip(keys.tolist(), first, strict=True)
-        pixels = np.stack([self.store.pixels(key)[at : at + 3] for key, at in chosen])
+        pixels = np.stack([scans[key][at : at + 3] for key, at in chosen])
         images = sent_to(self.device, pixels)
         images = images if images.is_cpu else images.float()  # only a CPU can resize bytes
         return functional.interpolate(images, self.size, mode="bilinear", antialias=True) / 255
