@@ -14,9 +14,9 @@ TRUNK = np.arange(100.0)
 
 
 class UnrulyGrid(InProcessGrid):
-    def __init__(self, states, **responders):
+    def __init__(self, states, kinds=(Shift,), **responders):
         responders = {"a": ToyResponder(1), "b": ToyResponder(2)} | responders
-        super().__init__(responders, [Shift], states)
+        super().__init__(responders, kinds, states)
         self.offline, self.stalled, self.joined_at = set(), set(), {}
         self.leaves_at = {}  # by site, the kind of message on which it goes offline
         self.sent = []  # (site, the sizes of the attachments that travelled with a request)

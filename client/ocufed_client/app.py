@@ -66,7 +66,7 @@ class MessageHandler:
     """Validates each request, has it answered, masks the reply and writes the audit log.
 
     It accepts only the request types in `kinds`. A handler that is not `long_lived` tells the
-    coordinator that it caches no attachments.
+    coordinator that it caches no attachments. `rules` are the site's privacy settings, as text.
     """
 
     def __init__(
@@ -78,10 +78,11 @@ class MessageHandler:
         on_failure: Callable[[Exception], None] = log_failure,
         long_lived: bool = True,
         cache: AttachmentCache | None = None,
+        rules: str = "",
     ) -> None:
         self._responder = responder
         self._kinds = {kind.kind(): kind for kind in kinds}
-        self._state, self._outbox = state, Outbox(state)
+        self._state, self._outbox = state, Outbox(state, rules)
         self._min_sites = min_sites
         self._on_failure = on_failure
         self._long_lived = long_lived
@@ -91,6 +92,7 @@ class MessageHandler:
         """Return the reply to one message. An error becomes a status, without its text."""
         header, answer = UNREADABLE, ReplyHeader(outcome=ReplyStatus.ANSWERED)
         arrays: dict[str, Array] = {}
+        patients: dict[str, int] = {}
         try:
             header, sent = _or_refused(lambda: wire.unpack(RequestHeader, content))
             if header.version != wire.VERSION:
@@ -100,8 +102,10 @@ class MessageHandler:
                 arrays = self._take_step(header)
             else:
                 pending = self._outbox.pending(header.inquiry) or self._compute(header, sent)
-                key = self._outbox.fresh_key(pending)
-                answer = ReplyHeader(outcome=ReplyStatus.ANSWERED, release=pending.release, key=key)
+                key, patients = self._outbox.fresh_key(pending), pending.patients
+                answer = answer.changed(
+                    release=pending.release, protection=pending.protection, key=key
+                )
         except Exception as error:
             status = error.status if isinstance(error, Declined) else ReplyStatus.FAILED
             answer = ReplyHeader(outcome=status)
@@ -115,6 +119,8 @@ class MessageHandler:
             arrays,
             outcome=answer.outcome.name.lower(),
             release=answer.release,
+            protection=answer.protection,
+            patients=patients,
             **header.model_dump(include={"inquiry", "kind", "request"}),
         )
         return wire.pack(answer, arrays)
@@ -132,7 +138,9 @@ class MessageHandler:
         sums = {name: np.asarray(array, order="C") for name, array in reply.sums.arrays().items()}
         _check(sums, request.zeros(attachments).arrays())
         release = None if reply.release is None else reply.release.model_dump_json()
-        return self._outbox.put(header.inquiry, sums, release)
+        return self._outbox.put(
+            header.inquiry, sums, release, protection=reply.protection, patients=reply.patients
+        )
 
     def _take_step(self, header: RequestHeader) -> dict[str, Array]:
         step = _or_refused(lambda: STEPS[header.kind].model_validate_json(header.request))
@@ -186,7 +194,10 @@ def open_handler(site: Site, long_lived: bool = True) -> MessageHandler:
     policy = site.settings.policy
     kinds = request_types(policy.tasks)
     responder = _responder(site) if long_lived else _OnDemand(site)
-    return MessageHandler(responder, kinds, site.state, policy.min_sites, long_lived=long_lived)
+    rules = site.settings.model_dump_json(include={"outcomes_use", "policy", "privacy"})
+    return MessageHandler(
+        responder, kinds, site.state, policy.min_sites, long_lived=long_lived, rules=rules
+    )
 
 
 def _responder(site: Site) -> Answering:

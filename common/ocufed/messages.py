@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any, Protocol, Self
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +17,16 @@ Array = NDArray[Any]
 # Large flat arrays that go with a request, by role: "trunk", "branch" and so on.
 Attachments = Mapping[str, Array]
 
+# What a site did to an answer that used its patients' data.
+Protection = Literal["minimum patients", "differential privacy"]
+
 
 @dataclass(frozen=True)
 class Sums:
     """Arrays that add up over sites. An integer array holds counts, which are never negative."""
 
     def arrays(self) -> dict[str, Array]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def plus(self, other: Self) -> Self:
         theirs = other.arrays()
@@ -66,6 +69,8 @@ class Reply[S: Sums, R: Release]:
 
     sums: S
     release: R | None = None
+    protection: Protection | None = None  # set by the site's gate
+    patients: Mapping[str, int] = field(default_factory=dict)  # by part, for the audit log alone
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ class Total[S: Sums, R: Release]:
     sums: S
     sites: tuple[str, ...]
     releases: Mapping[str, R]
+    protection: Mapping[str, Protection] = field(default_factory=dict)  # of the sites that added
 
 
 class Answering(Protocol):

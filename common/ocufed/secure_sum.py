@@ -2,16 +2,21 @@
 
 1. A site works out its reply, keeps it, and sends a fresh public key.
 2. Gauge: where the reply holds weights, the sites sum their largest values, which sets the scale.
-3. Upload: each sends its reply in fixed point, under masks that it shares with its neighbours and
-   that cancel in the total, and under one of its own.
-4. Reveal: once every upload is in, each sends the seed of its own mask.
+   This small sum is masked and revealed like the reply itself.
+3. ShareSecret: where the reply holds factors (see `products`), the first site sends a secret to
+   the others, sealed for each.
+4. Upload: each sends its reply in fixed point, under masks that it shares with its neighbours and
+   that cancel in the total, and under one of its own. It seals that one's seed for each neighbour.
+5. Reveal: once every upload is in, each sends its seed, and the pads that unseal its neighbours'.
 
-If a site drops out, the others start again from step 1 with fresh keys.
+If a site drops out before step 5, the others start again with fresh keys, and the first total is
+never unmasked. If it drops out in step 5, its neighbours unseal its seed and it stays in the total.
+So the coordinator never gets two totals that differ by one site's reply.
 """
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -21,6 +26,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, StringConstraints
 
 from ocufed.messages import Array
+from ocufed.products import blinded_size, holds_factors
 from ocufed.records import Record
 
 MAX_SITES = 1000
@@ -55,17 +61,25 @@ class Gauge(Step):
     """Asks for the largest magnitude in each of the site's float32 arrays."""
 
 
+class ShareSecret(Step):
+    """Asks the first site of the ring for a secret, sealed for each site. The others send zeros."""
+
+
 class Upload(Step):
     """Asks for the site's reply, in fixed point and masked."""
 
     peaks: dict[str, NonNegativeFloat] = Field(max_length=16)  # the total of the Gauge step
+    sealed: tuple[Hex32, ...] = Field((), max_length=MAX_SITES)  # the total of the ShareSecret step
 
 
 class Reveal(Step):
-    """Asks for the seed of the site's own mask."""
+    """Asks for the seed of the site's own mask in a step, and the pads for its neighbours'."""
+
+    step: Literal["Gauge", "Upload"] = "Upload"
 
 
-STEPS: dict[str, type[Step]] = {step.kind(): step for step in (Gauge, Upload, Reveal)}
+STEPS: dict[str, type[Step]] = {step.kind(): step for step in (Gauge, ShareSecret, Upload, Reveal)}
+SEALED = "sealed seeds"  # the name of an array that no sum can have
 
 
 def is_narrow(array: Array) -> bool:
@@ -78,6 +92,11 @@ def holds_counts(array: Array) -> bool:
 
 def word_type(array: Array) -> type[np.signedinteger]:
     return np.int16 if is_narrow(array) else np.int64
+
+
+def zero_words(like: Array) -> Array:
+    """Return as many words as carry an array like this one."""
+    return np.zeros(blinded_size(like) if holds_factors(like) else like.size, word_type(like))
 
 
 def peak(array: Array) -> float:
@@ -126,14 +145,26 @@ def public_key(private_key: bytes) -> str:
     return X25519PrivateKey.from_private_bytes(private_key).public_key().public_bytes_raw().hex()
 
 
+def neighbours(at: int, sites: int) -> list[int]:
+    """The places in the ring with which the site at `at` shares masks."""
+    return sorted({(at + away) % sites for away in range(-REACH, REACH + 1)} - {at})
+
+
+def derive(secret: bytes, purpose: str) -> bytes:
+    return HKDF(SHA256(), SEED_BYTES, salt=None, info=f"ocufed {purpose}".encode()).derive(secret)
+
+
+def shared_secret(private_key: bytes, other: str, purpose: str) -> bytes:
+    """Derive a secret that only this site and the one with the public key `other` know."""
+    theirs = X25519PublicKey.from_public_bytes(bytes.fromhex(other))
+    return derive(X25519PrivateKey.from_private_bytes(private_key).exchange(theirs), purpose)
+
+
 def shared_masks(private_key: bytes, ring: Sequence[str]) -> Iterator[Mask]:
     """Yield one mask for each neighbour in the ring, who applies it with the other sign."""
-    key, own = X25519PrivateKey.from_private_bytes(private_key), public_key(private_key)
-    at = ring.index(own)
-    for other in {ring[(at + away) % len(ring)] for away in range(-REACH, REACH + 1)} - {own}:
-        secret = key.exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(other)))
-        seed = HKDF(SHA256(), SEED_BYTES, salt=None, info=b"ocufed mask").derive(secret)
-        yield seed, np.add if own < other else np.subtract
+    own = public_key(private_key)
+    for other in (ring[at] for at in neighbours(ring.index(own), len(ring))):
+        yield shared_secret(private_key, other, "mask"), np.add if own < other else np.subtract
 
 
 def apply_masks(words: Array, masks: Iterable[Mask], label: str) -> Array:

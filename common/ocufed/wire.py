@@ -14,7 +14,7 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, MessageType, RecordDict
 from pydantic import Field, NonNegativeInt, StringConstraints, TypeAdapter
 
-from ocufed.messages import Array
+from ocufed.messages import Array, Protection
 from ocufed.records import Record
 
 VERSION = version("ocufed")
@@ -57,6 +57,7 @@ class ReplyHeader(Record):
 
     outcome: ReplyStatus
     release: Json | None = None
+    protection: Protection | None = None
     key: Digest | None = None  # public, for the secure sum of this reply
     holds: frozenset[Digest] = Field(frozenset(), max_length=MAX_ATTACHMENTS)
 

@@ -4,7 +4,7 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Set
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from functools import partial
 
 from flwr.app import Message
@@ -12,12 +12,12 @@ from flwr.serverapp import Grid
 
 from ocufed import wire
 from ocufed.errors import UserError
-from ocufed.messages import Array, Attachments, Release, Request, Sums, Total
+from ocufed.messages import Array, Attachments, Protection, Release, Request, Sums, Total
 from ocufed.secure_sum import Step
 from ocufed.settings import FederationSettings
 from ocufed.terminal import note
 from ocufed.wire import ReplyHeader, ReplyStatus
-from ocufed_server.secure_sum import secure_sum
+from ocufed_server.secure_sum import SecureSum, Take
 from ocufed_server.status import StatusWriter
 from ocufed_server.transport import Connection, InvalidReply, Members, Payload, Transport
 
@@ -118,11 +118,12 @@ class Aggregator:
         """Gather a quorum's replies and sum them securely. If a site drops out, start again."""
         keys: dict[str, str] = {}
         releases: dict[str, R] = {}
+        protection: dict[str, Protection | None] = {}
 
         def take(site: str, answer: ReplyHeader, _: object) -> None:
             if answer.key is None:
                 raise InvalidReply("sent no key for the secure sum")
-            keys[site] = answer.key
+            keys[site], protection[site] = answer.key, answer.protection
             try:
                 if answer.release is not None:
                     releases[site] = request.parse_release(answer.release)
@@ -132,12 +133,16 @@ class Aggregator:
         inquiry, label = secrets.token_hex(16), f"{request.kind()} (round {request.round})"
         broadcast = Broadcast(label, Payload(inquiry, request, attachments), take)
         self._latest = broadcast, request.round
+        zeros, peaks, gauged = request.zeros(attachments), dict[str, float](), set[str]()
         while True:
             sites = self._gather_quorum(broadcast)
             ring = [keys[site] for site in sites]
-            ask_all = partial(self._ask_all, inquiry, broadcast)
+            ask_all = partial(self._ask_all, inquiry, broadcast, sites)
+            attempt = SecureSum(zeros, ring, request.round, ask_all)
             try:
-                sums = secure_sum(request.zeros(attachments), ring, request.round, ask_all)
+                if not gauged >= set(sites):  # a second scale would show the lost site's peaks
+                    peaks, gauged = attempt.gauge(), set(sites)
+                sums = attempt.total(zeros, peaks)
                 break
             except SiteDroppedOut:
                 broadcast.start_again()  # the sites keep their replies, so only the keys are new
@@ -145,7 +150,8 @@ class Aggregator:
             self._writer.problem(site, None)
         self._post("working on the replies", ())
         self._in_round |= broadcast.answered
-        return Total(sums, sites, {site: releases[site] for site in sites if site in releases})
+        own = {site: releases[site] for site in sites if site in releases}
+        return Total(sums, sites, own, {site: how for site in sites if (how := protection[site])})
 
     def round_finished(self, round: int) -> None:
         self._writer.round_finished(round, self._in_round)
@@ -192,12 +198,16 @@ class Aggregator:
         self,
         inquiry: str,
         request: Broadcast,
+        sites: Sequence[str],
         step: Step,
-        take: Callable[[Mapping[str, Array]], None],
+        take: Take,
+        is_enough: Callable[[], bool],
     ) -> None:
-        """Run one step of the secure sum. It needs every site that answered `request`."""
+        """Run one step of the secure sum. `sites` answered `request`, and form the ring."""
         broadcast = Broadcast(
-            request.label, Payload(inquiry, step, {}), lambda _, __, sent: take(sent)
+            request.label,
+            Payload(inquiry, step, {}),
+            lambda site, _, sent: take(sites.index(site), sent),
         )
         deadline = Deadline(self._settings.deadline_seconds)
         while awaited := self._send(broadcast, request.answered, needed=False):
@@ -205,7 +215,7 @@ class Aggregator:
                 break
             self._post(broadcast.label, awaited)
             self._collect(broadcast, deadline)
-        if missing := request.answered - broadcast.answered:
+        if (missing := request.answered - broadcast.answered) and not is_enough():
             for site in sorted(missing):
                 self._fail(site, broadcast.problems.get(site, "dropped out of the sum"), request)
             raise SiteDroppedOut

@@ -7,63 +7,107 @@ import numpy as np
 
 from ocufed.errors import UserError
 from ocufed.messages import Array, Sums
+from ocufed.products import holds_factors, unblind
 from ocufed.secure_sum import (
+    SEALED,
     SEED_BYTES,
     Gauge,
-    Mask,
     Reveal,
+    ShareSecret,
     Step,
     Upload,
     apply_masks,
     decode,
     is_narrow,
     is_plausible,
+    neighbours,
     resolutions,
-    word_type,
+    zero_words,
 )
 from ocufed_server.transport import InvalidReply
 
-# Puts a step to every site of the ring, and hands each one's arrays to the callback.
-AskAll = Callable[[Step, Callable[[Mapping[str, Array]], None]], None]
+# Takes a site's place in the ring, and its arrays.
+Take = Callable[[int, Mapping[str, Array]], None]
+# Puts a step to every site of the ring. If some don't answer, it raises an error unless the last
+# argument says that the others are enough.
+AskAll = Callable[[Step, Take, Callable[[], bool]], None]
 
 
-def secure_sum[S: Sums](zeros: S, ring: Sequence[str], round: int, ask_all: AskAll) -> S:
-    """Run the secure sum over the sites whose public keys are in `ring`, and return the total."""
-    expected = {name: np.asarray(zero) for name, zero in zeros.arrays().items()}
-    if not expected:
-        return zeros
-    peaks = {}
-    if narrow := [name for name in sorted(expected) if is_narrow(expected[name])]:
+class SecureSum:
+    """One attempt at the secure sum, over the sites whose public keys are in `ring`."""
+
+    def __init__(self, zeros: Sums, ring: Sequence[str], round: int, ask_all: AskAll) -> None:
+        self._expected = {name: np.asarray(zero) for name, zero in zeros.arrays().items()}
+        self._ring, self._round, self._ask_all = ring, round, ask_all
+
+    def gauge(self) -> dict[str, float]:
+        """Return the sum of the sites' largest values, for each array that travels in 16 bits."""
+        narrow = [name for name, like in sorted(self._expected.items()) if is_narrow(like)]
+        if not narrow:
+            return {}
         like = np.zeros(len(narrow))
-        gauged = _added(Gauge(round=round, ring=ring), {"peaks": like}, ask_all)["peaks"]
-        peaks = dict(zip(narrow, _checked(decode(gauged, like), ring), strict=True))
-    upload = Upload(round=round, ring=ring, peaks={name: abs(peaks[name]) for name in peaks})
-    words = _added(upload, expected, ask_all)
+        words = self._unmasked(Gauge(round=self._round, ring=self._ring), {"peaks": like})
+        peaks = _checked(decode(words["peaks"], like), self._ring)
+        return dict(zip(narrow, np.abs(peaks).tolist(), strict=True))
 
-    masks: list[Mask] = []
+    def total[S: Sums](self, zeros: S, peaks: dict[str, float]) -> S:
+        if not (expected := self._expected):
+            return zeros
+        sealed = self._share_secret() if any(map(holds_factors, expected.values())) else ()
+        upload = Upload(round=self._round, ring=self._ring, peaks=peaks, sealed=sealed)
+        words, units = (
+            self._unmasked(upload, expected),
+            resolutions(expected, peaks, len(self._ring)),
+        )
+        totals = {
+            name: unblind(words[name], like)
+            if holds_factors(like)
+            else _checked(decode(words[name], like, units[name]), self._ring)
+            for name, like in expected.items()
+        }
+        return replace(zeros, **totals)
 
-    def keep_seed(arrays: Mapping[str, Array]) -> None:
-        _require_like(arrays, {"seed": np.zeros(SEED_BYTES, np.uint8)})
-        masks.append((arrays["seed"].tobytes(), np.subtract))
+    def _share_secret(self) -> tuple[str, ...]:
+        sealed = _seeds(len(self._ring))
 
-    ask_all(Reveal(round=round, ring=ring), keep_seed)
-    units, totals = resolutions(expected, upload.peaks, len(ring)), {}
-    for name, like in expected.items():
-        unmasked = apply_masks(words[name], masks, f"upload {name}")
-        totals[name] = _checked(decode(unmasked, like, units[name]), ring)
-    return replace(zeros, **totals)
+        def keep(at: int, arrays: Mapping[str, Array]) -> None:
+            _require_like(arrays, {"secrets": sealed})
+            if at == 0:
+                sealed[:] = arrays["secrets"]
+
+        self._ask_all(ShareSecret(round=self._round, ring=self._ring), keep, lambda: False)
+        return tuple(each.tobytes().hex() for each in sealed)
+
+    def _unmasked(self, step: Step, expected: Mapping[str, Array]) -> dict[str, Array]:
+        """Add up the sites' words for a step, and then take off each site's own mask."""
+        totals = {name: zero_words(like) for name, like in expected.items()}
+        sealed: dict[tuple[int, int], Array] = {}  # by the seed's owner, and who can unseal it
+        seeds: dict[int, Array] = {}
+
+        def add(at: int, arrays: Mapping[str, Array]) -> None:
+            near = neighbours(at, len(self._ring))
+            _require_like(arrays, totals | {SEALED: _seeds(len(near))})
+            for name in totals:
+                totals[name] += arrays[name]
+            for other, seed in zip(near, arrays[SEALED], strict=True):
+                sealed[at, other] = seed.copy()
+
+        def keep_seeds(at: int, arrays: Mapping[str, Array]) -> None:
+            near = neighbours(at, len(self._ring))
+            _require_like(arrays, {"seed": _seeds(1)[0], "pads": _seeds(len(near))})
+            seeds[at] = arrays["seed"]
+            for other, pad in zip(near, arrays["pads"], strict=True):
+                seeds.setdefault(other, sealed[other, at] ^ pad)
+
+        self._ask_all(step, add, lambda: False)
+        reveal = Reveal(round=self._round, ring=self._ring, step=step.kind())
+        self._ask_all(reveal, keep_seeds, lambda: len(seeds) == len(self._ring))
+        masks = [(seed.tobytes(), np.subtract) for seed in seeds.values()]
+        return {name: apply_masks(totals[name], masks, f"{step.kind()} {name}") for name in totals}
 
 
-def _added(step: Step, expected: Mapping[str, Array], ask_all: AskAll) -> dict[str, Array]:
-    totals = {name: np.zeros(like.size, word_type(like)) for name, like in expected.items()}
-
-    def add(arrays: Mapping[str, Array]) -> None:
-        _require_like(arrays, totals)
-        for name, words in arrays.items():
-            totals[name] += words
-
-    ask_all(step, add)
-    return totals
+def _seeds(count: int) -> Array:
+    return np.zeros((count, SEED_BYTES), np.uint8)
 
 
 def _require_like(arrays: Mapping[str, Array], expected: Mapping[str, Array]) -> None:

@@ -1,5 +1,6 @@
 """The secure sum, through the real message handlers and the real aggregator."""
 
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +13,9 @@ from scipy.stats import chisquare
 
 from ocufed import wire
 from ocufed.errors import UserError
-from ocufed.messages import Reply
+from ocufed.forecast.requests import TakeCensus
+from ocufed.messages import Array, Release, Reply, Request, Sums
+from ocufed.products import factors, no_factors
 from ocufed.secure_sum import (
     BLOCK,
     MAX_MAGNITUDE,
@@ -25,8 +28,10 @@ from ocufed.secure_sum import (
     encode,
     public_key,
 )
-from ocufed_client.app import MessageHandler
+from ocufed.splits import Split
+from ocufed_client.app import MessageHandler, open_handler
 from ocufed_client.privacy.outbox import Outbox
+from ocufed_client.site import open_site
 from ocufed_server import aggregator
 from ocufed_server.status import StatusWriter
 from tests.toy_study import FAULTS, Shift, ToyResponder, ToySums
@@ -83,8 +88,10 @@ def test_each_upload_is_noise_even_without_its_own_mask_and_no_mask_comes_twice(
     total_on(grid, zeros)
     uploads = [arrays["weights"] for arrays in grid.arrays_of("Upload")]
     seeds = [arrays["seed"].tobytes() for arrays in grid.arrays_of("Reveal")]
+    if kind is np.float32:  # the first reveal of each sum is that of its scale
+        seeds = seeds[3:6] + seeds[9:]
     bare = [
-        apply_masks(words.copy(), [(seed, np.subtract)], "upload weights")
+        apply_masks(words.copy(), [(seed, np.subtract)], "Upload weights")
         for words, seed in zip(uploads, seeds, strict=True)
     ]
     assert len(set(seeds)) == 6 and not is_uniform(bare[0] + bare[1] + bare[2])
@@ -100,18 +107,98 @@ def test_two_arrays_and_two_blocks_of_one_reply_have_other_masks():
     assert is_uniform(mask("a") - mask("b")) and is_uniform(np.subtract(*np.split(mask("a"), 2)))
 
 
+def three_sites(states):
+    values = zip("abc", (1, 2, 4), strict=True)
+    responders = {name: Fixed(np.full(3, value, np.float32)) for name, value in values}
+    return UnrulyGrid(states, **responders), responders
+
+
 @pytest.mark.parametrize("stage", ["Shift", "Gauge", "Upload", "Reveal"])
 def test_a_site_may_drop_out_at_any_stage(tmp_path, stage):
-    responders = {
-        name: Fixed(np.full(3, n, np.float32)) for name, n in zip("abc", (1, 2, 4), strict=True)
-    }
-    grid = UnrulyGrid(tmp_path, **responders)
+    grid, responders = three_sites(tmp_path)
     grid.leaves_at["c"] = stage
     total = total_on(grid, np.zeros(3, np.float32))
     assert total.sites == ("a", "b") and total.sums.weights == pytest.approx([3, 3, 3], abs=1e-3)
     assert responders["a"].asked == 1, "its work is not repeated"
-    revealed = len(grid.arrays_of("Reveal"))
-    assert revealed == (4 if stage == "Reveal" else 2), "no seed leaves until every upload is in"
+    steps = [kind for site, kind, _ in grid.received if site == "a"]
+    assert steps.count("Reveal") == 2, "one scale and one total are unmasked, and no more"
+
+
+def test_a_site_that_misses_the_reveal_stays_in_the_only_total(tmp_path):
+    grid = UnrulyGrid(tmp_path, **{name: Fixed(np.full(3, 2.0)) for name in "abcdefghi"})
+    grid.leaves_at = dict.fromkeys("cde", "Reveal")
+    total = total_on(grid, np.zeros(3))
+    assert len(total.sites) == 9 and total.sums.weights.tolist() == [18, 18, 18]
+    assert len(grid.arrays_of("Upload")) == 9 and len(grid.arrays_of("Reveal")) == 6
+
+
+def test_the_scale_stays_masked_until_its_own_reveal(tmp_path):
+    grid, _ = three_sites(tmp_path)
+    total_on(grid, np.zeros(3, np.float32))
+    words = sum(arrays["peaks"] for arrays in grid.arrays_of("Gauge"))
+    assert abs(decode(words, np.zeros(1))) > 1000
+    seeds = [(arrays["seed"].tobytes(), np.subtract) for arrays in grid.arrays_of("Reveal")[:3]]
+    assert decode(apply_masks(words, seeds, "Gauge peaks"), np.zeros(1)) == 7
+
+
+def test_a_revealed_reply_joins_no_sum_of_other_sites(tmp_path):
+    outbox = Outbox(tmp_path)
+    ring = outbox.fresh_key(outbox.put("1", {"w": np.ones(9)}, None)), public_key(bytes(32))
+    outbox.answer("1", Upload(round=1, ring=ring, peaks={}))
+    outbox.answer("1", Reveal(round=1, ring=ring))
+    alone = (outbox.fresh_key(outbox.pending("1")),)
+    with pytest.raises(ValueError, match="revealed reply"):
+        outbox.answer("1", Upload(round=1, ring=alone, peaks={}))
+
+
+def test_a_waiting_reply_does_not_leave_once_privacy_is_turned_on(tmp_path):
+    def send(message):
+        handler = open_handler(open_site(tmp_path), long_lived=False)
+        handler._responder = Answering()
+        header = wire.RequestHeader(
+            inquiry="1", kind=message.kind(), request=message.model_dump_json(), attachments={}
+        )
+        return wire.unpack(wire.ReplyHeader, handler.reply_to(wire.pack(header, {})))
+
+    class Answering:
+        def answer(self, request, attachments):
+            answered.append(request)
+            return Reply(request.zeros(attachments))
+
+    answered, request = [], TakeCensus(round=1, split=Split())
+    upload = Upload(round=1, ring=(send(request)[0].key,), peaks={})
+    (tmp_path / "site.yaml").write_text("privacy: {epsilon: 8}")
+    assert send(upload) == (wire.ReplyHeader(outcome=wire.ReplyStatus.REFUSED), {})
+    assert send(request)[0].key and len(answered) == 2
+
+
+@dataclass(frozen=True)
+class Pairs(Sums):
+    pairs: Array
+
+
+class CountPairs(Request[Pairs, Release]):
+    def zeros(self, attachments):
+        return Pairs(no_factors(3, 5000))
+
+
+@pytest.mark.parametrize("sites", [1, 2, 9])
+def test_the_coordinator_gets_the_products_of_the_totals_and_neither_total(tmp_path, sites):
+    class Site:
+        def __init__(self, left, right):
+            self.answer = lambda *_: Reply(Pairs(factors(left, right)))
+
+    left, right = np.random.default_rng(0).poisson(0.01, (2, sites, 3, 5000))
+    names = "abcdefghi"[:sites]
+    grid = UnrulyGrid(
+        tmp_path, [CountPairs], **dict(zip(names, map(Site, left, right, strict=True), strict=True))
+    )
+    grid._names = {node: name for node, name in grid._names.items() if name in names}
+    total = federation_on(grid).ask(CountPairs(round=1), {}).sums
+    assert total.pairs.tolist() == (left.sum(axis=0) * right.sum(axis=0)).sum(axis=1).tolist()
+    seeds = [(arrays["seed"].tobytes(), np.subtract) for arrays in grid.arrays_of("Reveal")]
+    words = sum(arrays["pairs"] for arrays in grid.arrays_of("Upload"))
+    assert is_uniform(apply_masks(words, seeds, "Upload pairs"))
 
 
 def test_keys_serve_one_ring_and_one_scale(tmp_path):
@@ -147,7 +234,7 @@ def test_an_upload_of_a_wrong_shape_is_left_out_and_wrong_masks_never_give_a_tot
     def spoil(change):
         grid = UnrulyGrid(tmp_path, c=ToyResponder(4))
         grid.tamper = lambda *at: (
-            {k: change(v) for k, v in at[2].items()} if at[:2] == ("c", "Upload") else at[2]
+            at[2] | {"weights": change(at[2]["weights"])} if at[:2] == ("c", "Upload") else at[2]
         )
         return ask(federation_on(grid))
 

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from ocufed.messages import Array
+from ocufed.messages import Array, Protection
 from ocufed.records import Record
 
 AUDIT_FILE = "audit.jsonl"
@@ -25,17 +25,19 @@ class Item(Record):
 
 
 class Entry(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     time: datetime
     inquiry: str  # shared by a request and the steps of its secure sum
     kind: str
     request: str  # as it came, without its attachments
     outcome: str
     release: str | None  # the site's own metrics, as they left
+    protection: Protection | None = None
+    patients: dict[str, int] = {}  # behind each part of an exact reply; 0 where it was withheld
     sent: tuple[Item, ...]  # the reply's header, then its arrays
 
 
-def record(state: Path, header: str, arrays: Mapping[str, Array], **fields: str | None) -> None:
+def record(state: Path, header: str, arrays: Mapping[str, Array], **fields: object) -> None:
     contents = {"header": np.frombuffer(header.encode(), np.uint8), **arrays}
     sent = [Item.of(name, content) for name, content in contents.items()]
     entry = Entry.model_validate({"time": datetime.now(UTC), "sent": sent, **fields})

@@ -34,7 +34,7 @@ class Traffic:
         self.declined += entry.outcome not in ("answered", "lacks_attachment")
         self.own_figures += entry.release is not None
         for item in entry.sent:
-            if item.name in ("header", "seed"):
+            if item.name in ("header", "seed", "pads"):
                 self.plain_bytes += item.bytes
             else:
                 self.masked_bytes += item.bytes
