@@ -16,7 +16,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared_folder(tmp_path_factory):
-    """One folder for all of xdist's workers."""
+    """One folder for all of xdist's workers. OCUFED_FIXTURES names one that several runs share."""
+    if named := os.environ.get("OCUFED_FIXTURES"):
+        Path(named).mkdir(parents=True, exist_ok=True)
+        return Path(named)
     base = tmp_path_factory.getbasetemp()
     return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 

@@ -10,11 +10,11 @@ import sys
 import sysconfig
 import venv
 from pathlib import Path
-from zipfile import ZipFile
 
 from tests.deployment.processes import ROOT, Process, free_port
 
 STUDY = "preset: quick\nforecast: {rows: 32, columns: 32, rounds: 2, steps: 1, pairs: 2}"
+LIST_FILES = "from importlib.metadata import files; print(*files('ocufed'))"
 
 
 def installed_wheel(folder):
@@ -23,9 +23,6 @@ def installed_wheel(folder):
     alone = ["--no-deps", "--no-index"]
     subprocess.run([*pip, "wheel", *alone, "--no-build-isolation", "-w", folder, ROOT], check=True)
     (wheel,) = folder.glob("*.whl")
-    packed = ZipFile(wheel).namelist()
-    assert "ocufed_client/py.typed" in packed
-    assert not [name for name in packed if name.startswith(("benchmarks/", "examples/"))]
     venv.create(home := folder / "venv")
     subprocess.run([*pip, "--python", home / "bin/python", "install", *alone, wheel], check=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": home}))
@@ -47,6 +44,9 @@ def test_the_wheel_runs_the_main_job(sites, tmp_path, monkeypatch):
         return process.output
 
     assert str(home) in run("python", "-c", "import ocufed; print(ocufed.__file__)")
+    packed = run("python", "-c", LIST_FILES).split()
+    assert "ocufed_client/py.typed" in packed
+    assert not [name for name in packed if name.startswith(("benchmarks/", "examples/"))]
     (tmp_path / "vienna").mkdir()
     for name in "scans", "outcomes.csv":
         (tmp_path / "vienna" / name).symlink_to(sites["vienna"] / name)
