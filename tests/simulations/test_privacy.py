@@ -65,7 +65,7 @@ def test_a_private_study_learns_stays_in_budget_and_then_ends(sites, settings, t
     arguments = ["audit", "--site", str(site), "--state", str(out / "state/vienna")]
     summary = json.loads(CliRunner().invoke(cli, [*arguments, "--json"]).stdout)
     assert summary["privacy"]["epsilon"] == metrics.privacy["vienna"].epsilon
-    assert summary["kinds"]["SumGradients"]["requests"] == 3
+    assert summary["kinds"]["SumGradients"]["requests"] == 1
     assert "of 60 spent" in CliRunner().invoke(cli, arguments).stdout
 
 

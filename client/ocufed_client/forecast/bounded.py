@@ -49,7 +49,8 @@ from ocufed_client.task import SiteData
 
 KEPT_FOR_CALIBRATION = 0.6  # of the budget
 # Of what is left by then. The adjustment takes the rest.
-NAMING_SHARE, LOCATING_SHARE, OUTCOMES_SHARE = 0.1, 0.2, 0.7
+NAMING_SHARE, LOCATING_SHARE, OUTCOMES_SHARE = 0.1, 0.25, 0.9
+LOCATING_SHARE_WITHOUT_OUTCOMES = 0.8
 EVALUATION_SHARE = 0.5  # of what the test patients have left, so that other models can be scored
 
 
@@ -188,9 +189,8 @@ class BoundedAnswers:
                 name: locate(scored[rows], mechanism.for_others()) for name, rows in groups.items()
             }
 
-        return self._release(
-            ("locations",), "locating scores", LOCATING_SHARE, compute, request, weights
-        )
+        share = LOCATING_SHARE if self._labelled else LOCATING_SHARE_WITHOUT_OUTCOMES
+        return self._release(("locations",), "locating scores", share, compute, request, weights)
 
     def _groups(self, request: NetworkRequest[Any, Any]) -> Arrays:
         """Return a mask of the development scans for each scanner that may be named."""

@@ -27,6 +27,8 @@ from ocufed_client.privacy.gaussian import Mechanism, by_patient
 
 # Nearly every gradient is longer, so each patient has an equal say.
 GRADIENT_BOUND = 0.01
+HALF_YEAR = 6 * DAYS_A_MONTH
+SCANS_BOUND = 8  # on the length of one patient's counts by score
 NEWTON_STEPS = 3
 EVENT_BOUND = 4  # scans of one patient in the year before a conversion
 CLEAR_OF_NOISE = 2.5  # standard deviations
@@ -71,23 +73,38 @@ def _usual_scanner(visits: Visits) -> Array:
     return np.array([usual[patient] for patient in visits.patient.tolist()], str)
 
 
+def twice_a_year(visits: Visits) -> Array:
+    """Weigh each scan so that its eye counts for no more than about two visits a year.
+
+    The bounds on counts suit that rate. They would cut most of a monthly eye's conversion.
+    """
+    first = visits.first_of_eye
+    scans = np.diff(first, append=len(visits))
+    days = visits.days[first] - visits.days[first + scans - 1]
+    gap = np.where(scans > 1, days / (scans - 1).clip(1), HALF_YEAR)
+    return np.repeat(np.minimum(gap / HALF_YEAR, 1), scans)
+
+
 def sum_outcomes(standard: Scored, mechanism: Mechanism) -> EventCounts:
-    """Count scans, follow-up and conversions. The bounds suit about two visits a year."""
-    visits = standard.visits
+    """Count scans, follow-up and conversions. The conversions are few, and get the least noise."""
+    visits, weights = standard.visits, twice_a_year(standard.visits)
     scores = standard.scores.clip(STANDARD_SCORES[0], STANDARD_SCORES[-1])[:, None]
     months, converted = visits.days[:, None] / DAYS_A_MONTH, visits.converted[:, None]
     starts, ends = np.array((0, *HORIZONS[:-1])), np.array(HORIZONS)
     events = visits.event[:, None] & (starts < months) & (months <= ends)
+    half_years = (ends - starts) / 6  # so that a long span doesn't use up the bound
 
     def total(values: Array, bound: float, share: float) -> Array:
-        return mechanism.sum(by_patient(visits.patient, values), bound, share, always_clip=True)
+        rows = by_patient(visits.patient, values, weights)
+        return mechanism.sum(rows, bound, share, always_clip=True)
 
     return EventCounts(
-        unconverted=total(~converted & (scores.round() == STANDARD_SCORES), 14, 0.2),
-        exposure=total(((months - starts) / (ends - starts)).clip(0, 1), 28, 0.2),
-        events=total(events, 4, 0.4),
-        event_scores=total(events.any(axis=1, keepdims=True) * scores, 20, 0.2),
+        unconverted=total(~converted & (scores.round() == STANDARD_SCORES), SCANS_BOUND, 0.15),
+        exposure=total(((months - starts) / (ends - starts)).clip(0, 1), 26, 0.1),
+        events=total(events / half_years, 3, 0.55) * half_years,
+        event_scores=total(events.any(axis=1, keepdims=True) * scores, 10, 0.2),
         sites=np.array(1),
+        variance=np.array(mechanism.deviation(SCANS_BOUND, 0.15) ** 2),
     )
 
 
@@ -103,7 +120,8 @@ def fitted_shift(
     visits, years = scored.visits, scored.visits.days / (12 * DAYS_A_MONTH)
 
     def total(values: Array, share: float) -> float:
-        return mechanism.sum(by_patient(visits.patient, values[:, None]), EVENT_BOUND, share)[0]
+        rows = by_patient(visits.patient, values[:, None], twice_a_year(visits))
+        return mechanism.sum(rows, EVENT_BOUND, share)[0]
 
     seen = total(visits.event & (years > 0) & (years <= 1), 0.4)
     noise = mechanism.deviation(EVENT_BOUND, 0.4)

@@ -40,6 +40,7 @@ class ForecastConfig(Record):
     outer_retina: bool = added_later(False)
     early_stage: bool = added_later(False)
     depth_profile: bool = False
+    drusen_measures: bool = added_later(True)  # replace the encoder, if all outcomes are private
     rounds: int = Field(ge=1, le=10_000)
     steps: int = Field(ge=1, le=MAX_STEPS)
     pairs: int = Field(ge=2, le=MAX_PAIRS)

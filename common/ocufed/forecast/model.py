@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from ocufed.errors import UserError
+from ocufed.forecast.drusen import DRUSEN_MEASURES, DrusenMeasures
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.messages import Array
 from ocufed.model.architecture import Architecture
@@ -53,6 +54,12 @@ class Network(Backbone):
     def __init__(self, architecture: Architecture, encoder: nn.Module) -> None:
         super().__init__(architecture, encoder)
         self.head = ParallelHyperplanes(architecture.features).eval()
+
+    @classmethod
+    def blank(cls, architecture: Architecture) -> Self:
+        if architecture == DRUSEN_MEASURES:
+            return cls(architecture, DrusenMeasures())
+        return super().blank(architecture)
 
     def features(self, images: Tensor, rough: bool = False) -> Tensor:
         """Return the encoder's features, followed by the depth profile if the network has one."""

@@ -4,7 +4,7 @@ All but the census take the attachments `trunk` and `branch`. Outcomes that a si
 scoring alone are used only by an `EvaluationRequest`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import numpy as np
@@ -295,6 +295,8 @@ class EventCounts(Sums):
     events: Array  # in each of those spans
     event_scores: Array  # the standard scores of those scans, summed
     sites: Array
+    # Of the noise in each count of `unconverted`. Earlier releases were stored without it.
+    variance: Array = field(default_factory=lambda: np.array(0.0))
 
 
 class SumOutcomes(PrivateRequest[EventCounts]):

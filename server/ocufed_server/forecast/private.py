@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.interpolate import PchipInterpolator
 from scipy.optimize import brentq, minimize
 from scipy.special import expit
+from scipy.stats import norm
 
 from ocufed.errors import UserError
 from ocufed.forecast.calibration import Calibration, calibrate
+from ocufed.forecast.drusen import DRUSEN_MEASURES
 from ocufed.forecast.model import hyperplane
 from ocufed.forecast.requests import (
     STANDARD_SCORES,
@@ -26,22 +29,33 @@ from ocufed_server.forecast.progress import Progress, RoundReport, Weights, to_f
 MAX_ROUNDS = 8
 LAST_ROUNDS = 4  # beside sites that train the encoder, which has all but settled by then
 FIRST_SHARE = 0.4  # of the sites' budget for training
+MEASURES_SHARE = 0.25  # four weights need no more, and calibration gets the rest
 LENGTH = 12  # of w, times the root of the number of features
 TURN, TURN_OF_TRAINED = 0.4, 0.05  # radians, about
 STEPS = 4  # of the table, to each of STANDARD_SCORES
 FEWEST_EVENTS = 3  # in each span, whatever the noise says
 SLOPES = 0.3, 1.5  # of the log odds, by standard score
+CLEAR_OF_NOISE = 2.5  # standard deviations
+BELL_WIDTH = 1.1  # in standard scores
+
+
+def private_rounds(progress: Progress) -> int:
+    """Return the number of rounds in a study in which nothing but the hyperplane is trained."""
+    if progress.architecture == DRUSEN_MEASURES:
+        return 1
+    return min(progress.settings.forecast.rounds, MAX_ROUNDS)
 
 
 def private_round(
     federation: Federation, progress: Progress, weights: Weights
 ) -> tuple[Progress, Weights]:
     """A round of a study in which nothing but the hyperplane is trained."""
-    number = len(progress.rounds) + 1
-    rounds = min(progress.settings.forecast.rounds, MAX_ROUNDS)
+    number, rounds = len(progress.rounds) + 1, private_rounds(progress)
     left, latest = rounds - number + 1, weights.latest.copy()
     w = hyperplane(latest, progress.architecture)
     share = 1 / left if w.any() else max(FIRST_SHARE, 1 / left)
+    if progress.architecture == DRUSEN_MEASURES:
+        share = MEASURES_SHARE
     gradients, sites = _ask(federation, progress, weights, latest, share)
     if w.any():
         _turn(
@@ -104,20 +118,27 @@ def private_calibration(
             "No site with outcomes and privacy budget is answering, so the model can't be "
             "calibrated. Run again when one is back."
         )
-    return calibrate(likely_table(outcomes, spread))
+    # Other models keep the table that they had, so that their stored evaluations are still found.
+    smooth = progress.architecture == DRUSEN_MEASURES
+    return calibrate(likely_table(outcomes, spread, smooth))
 
 
-def likely_table(outcomes: EventCounts, spread: float) -> Table:
+def likely_table(outcomes: EventCounts, spread: float, smooth: bool = False) -> Table:
     """Estimate a count table from noised counts, with log odds that are linear in the score.
 
-    The table has no converted scans, since an untrained encoder can't tell those from the rest.
+    The table has no converted scans, since fixed features can't tell those from the rest. Within
+    each of STANDARD_SCORES, scans are spread evenly, or along a `smooth` curve.
     """
     edges = np.linspace(
         STANDARD_SCORES[0] - 0.5, STANDARD_SCORES[-1] + 0.5, STEPS * len(STANDARD_SCORES) + 1
     )
     bins = Bins.of(spread * edges, np.array((0, *HORIZONS)))
     scores = bins.centres / spread
-    scans = np.pad(np.repeat(outcomes.unconverted.clip(1) / STEPS, STEPS), 1)
+    counted = likely_counts(outcomes).clip(1)
+    scans = np.repeat(counted / STEPS, STEPS)
+    if smooth:
+        scans = np.diff(PchipInterpolator(edges[::STEPS], np.append(0, counted.cumsum()))(edges))
+    scans = np.pad(scans, 1)
 
     events = outcomes.events.clip(FEWEST_EVENTS)
     rates = -np.expm1(-np.cumsum(events / np.maximum(outcomes.exposure, 3 * events)))
@@ -128,6 +149,16 @@ def likely_table(outcomes: EventCounts, spread: float) -> Table:
     counts[:, 1:-1, 1] = scans[:, None] * np.diff(within, prepend=0)
     counts[:, -1, 0] = scans * (1 - within[:, -1])
     return Table(bins, counts)
+
+
+def likely_counts(outcomes: EventCounts) -> Array:
+    """Return the counts by score, with a bell curve's in place of those that the noise hides.
+
+    Otherwise noise would put scans at the highest scores, and all conversions would go to those.
+    """
+    counts, hidden = outcomes.unconverted, CLEAR_OF_NOISE * np.sqrt(outcomes.variance)
+    bell = max(counts.sum(), outcomes.exposure[0]) * norm.pdf(STANDARD_SCORES, scale=BELL_WIDTH)
+    return np.where(counts >= hidden, counts, np.minimum(bell, hidden))
 
 
 def _slope(scores: Array, scans: Array, rate: float, mean_score: float) -> float:

@@ -85,8 +85,8 @@ def _training_blocks(training: Training) -> Iterator[Block]:
 def _model_card(training: Training, scanners: str) -> dict[str, str]:
     network = training.architecture
     private = (
-        " All outcomes were under differential privacy, so the encoder is as pretrained, and the "
-        "model doesn't say whether a scan has converted already."
+        " All outcomes were under differential privacy, so only the hyperplane was trained, and "
+        "the model doesn't say whether a scan has converted already."
     )
     return {
         "Forecast": f"{PURPOSES[network.modality]} within 6, 12 and 24 months.",

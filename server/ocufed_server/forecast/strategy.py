@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ocufed.errors import UserError
 from ocufed.forecast.calibration import Calibration, calibrate
+from ocufed.forecast.drusen import DRUSEN_MEASURES
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.forecast.model import Model, Network, load_model
 from ocufed.forecast.requests import Adjust, Census, DescribeAdaptation, TakeCensus, Validate
@@ -17,7 +18,7 @@ from ocufed.settings import PRESETS_EDITION, StudySettings
 from ocufed.terminal import note, track
 from ocufed_server.encoders import pretrained_encoder
 from ocufed_server.forecast.evaluation import Evaluation, evaluate
-from ocufed_server.forecast.private import MAX_ROUNDS, private_calibration, private_round
+from ocufed_server.forecast.private import private_calibration, private_round, private_rounds
 from ocufed_server.forecast.progress import (
     CHECKPOINT_FILE,
     Progress,
@@ -88,7 +89,7 @@ def train(
     progress, weights = load_checkpoint(folder, settings) or start(federation, settings)
     settings = progress.settings
     is_private = progress.architecture.private
-    rounds = min(settings.forecast.rounds, MAX_ROUNDS) if is_private else settings.forecast.rounds
+    rounds = private_rounds(progress) if is_private else settings.forecast.rounds
     for number in track(range(len(progress.rounds) + 1, rounds + 1), "Rounds"):
         if not (progress.labelled or progress.adapting):
             break  # nothing is left to learn from
@@ -177,8 +178,10 @@ def start(federation: Federation, settings: StudySettings) -> tuple[Progress, We
 
 
 def pretrained_network(settings: StudySettings, private: bool = False) -> Network:
-    """Build the first network. A `private` one has a frozen encoder and the depth profile."""
+    """Build the first network. A `private` one measures drusen, or has a frozen encoder."""
     config = settings.forecast
+    if private and config.drusen_measures and config.modality == "oct":
+        return Network.blank(DRUSEN_MEASURES)
     if private:
         config = config.changed(frozen_groups=100, depth_profile=True)
     encoder, frozen = pretrained_encoder(settings, config.rows, config.columns, config.early_stage)
