@@ -26,6 +26,9 @@ Studies = Annotated[
     list[str] | None, typer.Option(help="A study, as the table names it. May be repeated.")
 ]
 Seeds = Annotated[int, typer.Option(min=1, max=100)]
+Tuning = Annotated[
+    bool, typer.Option("--tuning", help="Score the tuning patients, not the test patients.")
+]
 
 
 @cli.command()
@@ -65,9 +68,7 @@ def anatomy(
     patients: Patients = 100,
     unseen: Unseen = 250,
     only: Studies = None,
-    tuning: Annotated[
-        bool, typer.Option("--tuning", help="Score the tuning patients, not the test patients.")
-    ] = False,
+    tuning: Tuning = False,
     preset: Preset = None,
     config: Config = None,
 ) -> None:
@@ -112,17 +113,23 @@ def cox(
 @cli.command()
 def privacy(
     out: Out,
+    folder: Annotated[
+        Path | None, typer.Argument(help="As for `anatomy`. Without it, the demo's sites.")
+    ] = None,
     seeds: Seeds = 3,
     patients: Patients = 100,
     unseen: Unseen = 250,
+    only: Studies = None,
+    tuning: Tuning = False,
     preset: Preset = None,
     config: Config = None,
 ) -> None:
-    """Measure forecasts at synthetic sites under several budgets of differential privacy."""
+    """Measure forecasts under several budgets of differential privacy, and without it."""
     settings = load_settings(preset, config, default_preset="quick")
     from ocufed_sim.experiments.privacy import run_privacy
 
-    run_privacy(settings, seeds, patients, unseen, out)
+    group: Literal["tuning", "test"] = "tuning" if tuning else "test"
+    run_privacy(folder, settings, seeds, patients, unseen, only or [], group, out)
 
 
 @cli.command()

@@ -8,6 +8,7 @@ from PIL import Image
 
 from ocufed.errors import UserError
 from ocufed_sim.experiments.anatomy import run_anatomy
+from ocufed_sim.experiments.privacy import run_privacy
 from ocufed_sim.experiments.runs import changed
 from ocufed_sim.synthetic.anatomy import trace_membrane
 from ocufed_sim.synthetic.course import Course
@@ -61,14 +62,30 @@ def test_no_real_patient_serves_twice(folder):
     assert len(names) == len(set(names)) == 19  # patient 0 has pictures of both kinds
 
 
-def test_the_benchmark_writes_its_tables(folder, tmp_path):
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    """Both experiments draw the same sites into it."""
+    return tmp_path_factory.mktemp("lab")
+
+
+def table_rows(file):
+    return [line.strip("| ").split(" | ") for line in file.read_text().splitlines()]
+
+
+def test_the_benchmark_writes_its_tables(folder, out, tmp_path):
     tiny = changed(short_settings(tmp_path), forecast={"rounds": 1})
-    run_anatomy(folder, tiny, 1, 12, 8, ["adapted", "adapt: false"], "test", tmp_path)
-    lines = (tmp_path / "tables.md").read_text().splitlines()
-    rows = [line.strip("| ").split(" | ") for line in lines]
+    run_anatomy(folder, tiny, 1, 12, 8, ["adapted", "adapt: false"], "test", out)
+    rows = table_rows(out / "tables.md")
     assert {("adapted", "spectralis"), ("optovue", "adapt: false")} <= {(*r[:2],) for r in rows}
     (auroc,) = (row[1] for row in rows if len(row) == 2 and row[0] == "adapted")
     assert float(auroc.split()[0]) > 0.7
+
+
+def test_a_private_study_tells_drusen_from_normals(folder, out, tmp_path):
+    run_privacy(folder, short_settings(tmp_path), 1, 12, 8, ["no noise"], "test", out)
+    rows = [row for row in table_rows(out / "privacy.md") if row[0] == "no noise"]
+    assert [row[1] for row in rows[:2]] == ["spectralis", "optovue"]
+    assert float(rows[2][1].split()[0]) > 0.9
 
 
 @pytest.mark.parametrize(("only", "message"), [([], "too few patients"), (["x"], "no study 'x'")])

@@ -55,7 +55,7 @@ def run_anatomy(
     rows = []
     for name in studies:
         models = [result.model for result in results[name, TARGET]]
-        aurocs = np.array([_real_drusen_auroc(model, folder, group) for model in models])
+        aurocs = np.array([real_drusen_auroc(model, folder, group) for model in models])
         rows.append((name, adaptation.mean_and_range(aurocs, digits=3)))
     tables = [
         *adaptation.result_tables(results, f"Drawn disease on the real {group} patients"),
@@ -65,7 +65,7 @@ def run_anatomy(
     publish(tables, out / "tables.md")
 
 
-def _real_drusen_auroc(model: Path, folder: Path, group: Group) -> float:
+def real_drusen_auroc(model: Path, folder: Path, group: Group) -> float:
     """Return the AUROC of real drusen against real normals, read as `client predict` does."""
     drusen, normal = (
         _scores(model, [file for files in patients for file in files])

@@ -38,6 +38,7 @@ class Hospital:
     cohort: Cohort
     labelled: bool  # whether its outcomes train the model
     privacy: Privacy | None = None
+    budget: type[Budget] = Budget
 
     @classmethod
     def open(cls, folder: Path, state: Path, modality: Modality | None = None) -> Hospital:
@@ -46,7 +47,7 @@ class Hospital:
 
     def client(self, state: Path) -> Answering:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        budget = Budget(self.privacy, state, "forecast", tasks=1) if self.privacy else None
+        budget = self.budget(self.privacy, state, "forecast", tasks=1) if self.privacy else None
         site = SiteData(
             self.name, choose_device(None), self.cohort, trains_on_outcomes=self.labelled
         )

@@ -40,7 +40,7 @@ def test_the_best_paths_are_those_of_an_exhaustive_search():
         along = b_scan, path, range(5)
         total = gain[along].sum() - STEP_COST * np.abs(np.diff(path)).sum()
         expected[along] = np.maximum(expected[along], total)
-    assert best_paths(gain.T).T == pytest.approx(expected)
+    assert best_paths(gain.T) == pytest.approx(expected.T)
 
 
 def test_the_floor_follows_a_failed_flattening_and_not_the_drusen():
