@@ -11,7 +11,7 @@ from ocufed_sim.synthetic.site import SitePlan
 SICK = Population(first_stage=0.7)
 PLANS = (
     SitePlan("vienna", "Aster", 30, population=SICK),
-    SitePlan("moorfields", "Birch", 20, population=SICK),
+    SitePlan("moorfields", "Birch", 25, population=SICK),
     SitePlan("southampton", "Cedar", 30, labelled=False, population=SICK),
 )
 SHORT_STUDY = """\

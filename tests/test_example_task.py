@@ -64,7 +64,9 @@ def site(sites, finished_study, tmp_path):
         for eye in eyes:
             for scan in (sites[name] / "scans" / eye["patient_id"]).glob(f"{eye['eye']}-*.dcm"):
                 is_late = "" < eye["conversion_date"] <= scan.stem[2:]
-                rows.append(f"{eye['patient_id']},{eye['eye']},{scan.stem[2:]},{0.9 * is_late}")
+                rows.append(
+                    f"{eye['patient_id']},{eye['eye']},{scan.stem[2:]},{0.1 + 0.8 * is_late}"
+                )
         (folder / "acuity.csv").write_text("\n".join(rows))
         for state in (tmp_path / "out/state" / name, tmp_path / "real" / name / "state"):
             state.mkdir(parents=True)

@@ -19,6 +19,7 @@ from ocufed_client.cohort import load_cohort
 from ocufed_client.devices import choose_device
 from ocufed_client.privacy.budget import Budget
 from ocufed_client.privacy.gate import Gate
+from ocufed_client.privacy.groups import Groups
 from ocufed_client.privacy.ledger import Ledger
 from ocufed_client.screening.collection import load_collection, require_images
 from ocufed_client.site import Site
@@ -71,7 +72,8 @@ class Responder:
             folder=site.folder,
         )
         budget = Budget(privacy, site.state, name, len(self._tasks)) if privacy else None
-        return self._tasks[name].client_class()(data, Gate(settings.policy, budget))
+        gate = Gate(settings.policy, budget, Groups(site.state, name))
+        return self._tasks[name].client_class()(data, gate)
 
     def _privacy_spent(self) -> PrivacySpent:
         if not (privacy := self.site.settings.privacy):

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ocufed.messages import Attachments, Reply, Request
+from ocufed.splits import patient_hash
 from ocufed_client.cohort import Cohort
 from ocufed_client.features import FeatureCache
 from ocufed_client.privacy.gate import Gate, Handlers
@@ -34,6 +36,8 @@ class TaskClient[Data: Cohort | Collection]:
     def __init__(self, site: SiteData[Data], gate: Gate) -> None:
         self.site, self.gate = site, gate
         self.features = FeatureCache(site.data.store, site.device)
+        records = site.data.images if isinstance(site.data, Collection) else site.data.eyes
+        gate.everyone = np.unique([patient_hash(each.patient_id) for each in records])
 
     def handlers(self) -> Handlers:
         """Return the handlers that any site may run, with or without differential privacy.
@@ -45,7 +49,8 @@ class TaskClient[Data: Cohort | Collection]:
     def exact_handlers(self) -> Handlers:
         """Return the handlers that run only at a site without differential privacy.
 
-        There they replace those of `handlers`. They need no bound on one patient's contribution.
+        There they replace those of `handlers`. They need no bound on one patient's contribution,
+        but may use only the records that `Gate.admit` returns. Otherwise the answer is withheld.
         """
         return {}
 

@@ -6,10 +6,11 @@ B + S and c = Σ (⟨aᵢ, S⟩ + ⟨R, bᵢ⟩) + ⟨R, S⟩, all modulo 2⁶�
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from ocufed.messages import Array
+from ocufed.messages import Array, Sums
 
 FACTOR_TYPE = np.uint64
 UNITS = 2**10  # in 1. A product then fits 63 bits for up to two million scans.
@@ -31,9 +32,10 @@ def holds_factors(array: Array) -> bool:
     return bool(array.dtype == FACTOR_TYPE)
 
 
-def inner_products(pair: Array) -> Array:
-    """The inner products of one site's own factors."""
-    return _dot(*pair).view(np.int64) / UNITS**2
+def opened[S: Sums](sums: S) -> S:
+    """Return sums as a strategy would get them, with inner products in place of factors."""
+    pairs = {name: array for name, array in sums.arrays().items() if holds_factors(array)}
+    return replace(sums, **{n: _dot(*pairs[n]).view(np.int64) / UNITS**2 for n in pairs})
 
 
 def blind(pair: Array, blinds: Array, is_first: bool) -> Array:

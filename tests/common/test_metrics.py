@@ -9,7 +9,7 @@ from lifelines.utils import concordance_index
 from sklearn.metrics import balanced_accuracy_score, brier_score_loss, roc_auc_score
 
 from ocufed.forecast import metrics
-from ocufed.forecast.tables import COARSE_MONTHS, FINE_MONTHS, Bins, Table, quantiles
+from ocufed.forecast.tables import FINE_MONTHS, Bins, Table, quantiles
 from ocufed.forecast.time import DAYS_A_MONTH
 
 BINS = Bins.of(np.arange(6) + 0.5, FINE_MONTHS)
@@ -91,12 +91,6 @@ def test_brier_score_without_censoring_is_scikit_learns():
 def test_no_rate_is_given_beyond_the_follow_up():
     table = table_of(np.array([1, 2]), np.array([100, 200]), np.array([True, False]))
     assert np.isnan(metrics.observed_rate(table, 24))
-
-
-@given(rows)
-def test_coarsening_is_counting_on_the_coarse_bins(columns):
-    coarse = Bins.of(np.array([1.5, 4.5]), COARSE_MONTHS)
-    assert (table_of(*columns).coarsened(coarse).counts == coarse.count(*columns)).all()
 
 
 def test_quantiles_of_a_histogram_are_numpys():

@@ -9,9 +9,14 @@ from tests.browser import DESKTOP, PHONE, opened
 
 
 @pytest.mark.parametrize("width", [DESKTOP, PHONE])
-def test_the_report_in_a_browser(finished_study, width):
-    metrics = Metrics.read(finished_study / "metrics.json")
-    with opened(finished_study / "report.html", width) as page:
+def test_the_report_in_a_browser(finished_study, tmp_path, width):
+    """With the two curves added for which the study's sites are too small."""
+    content = json.loads((finished_study / "metrics.json").read_text())
+    curve = {"scans": 90, "months": [0, 6, 12], "converted": [0, 0.1, 0.3]}
+    content["forecast"]["kaplan_meier"] = {"high": curve}
+    content["training"]["rounds"][-1]["validation_cindex"] = 0.7
+    write_report(tmp_path / "report.html", metrics := Metrics.model_validate(content))
+    with opened(tmp_path / "report.html", width) as page:
         text = page.inner_text("body")
         charts = {
             each.get_attribute("aria-label"): each.bounding_box()

@@ -96,8 +96,8 @@ def test_sites_with_and_without_privacy_train_both_tasks_together(sites, setting
     [
         ("{}", Split(), True),
         ("{tasks: Screening}", Split(), False),
-        ("{min_patients: 21}", Split(), False),
-        ("{min_reply_patients: 18}", Split(), False),
+        ("{min_patients: 26}", Split(), False),
+        ("{min_reply_patients: 22}", Split(), False),
         ("{}", Split(training_used=0.1), False),
     ],
 )

@@ -13,6 +13,8 @@ import pandas
 import pytest
 from typer.testing import CliRunner
 
+from ocufed.secure_sum import STEPS
+from ocufed.tasks import request_types
 from ocufed_client.cli import cli
 from ocufed_client.reading.folders import stamp_of
 from ocufed_sim import notebook
@@ -75,6 +77,13 @@ def assert_holds(now, then):
         assert now == pytest.approx(then, abs=1e-3)
 
 
+def assert_same_study(now, then):
+    """The site has four test patients, whose forecast figures are no longer released."""
+    assert now["forecast"]["pooled"]["cindex"] is None and not now["forecast"]["roc"]
+    del then["forecast"], then["screening"]["pooled"]["patients"], then["format_version"]
+    assert_holds(now, then)
+
+
 def assert_same_table(now, then):
     now, then = (pandas.read_csv(file) for file in (now, then))
     now["path"] = now["path"].map(os.path.abspath).str.replace(str(Path.cwd()), WRITTEN_IN)
@@ -97,9 +106,9 @@ def test_the_metrics_open_whole(out):
 
 def test_a_finished_study_is_not_trained_again():
     then, logged = read_json("exact/metrics.json"), len(audit_log("exact", "north"))
-    assert_holds(simulate("north", "exact"), then)
+    assert_same_study(simulate("north", "exact"), then)
     asked = {entry["kind"] for entry in audit_log("exact", "north")[logged:]}
-    assert "Tabulate" in asked and not asked & {"SumMoments", "Train", "TrainIncrement"}
+    assert "LocateScores" in asked and not asked & {"SumMoments", "Train", "TrainIncrement"}
 
 
 def test_a_stopped_simulation_resumes_and_appends_to_its_audit_log():
@@ -155,7 +164,7 @@ def test_the_stores_serve_scans_and_images_without_reading_them_again():
             digests = [hashlib.sha256(source.encode()).hexdigest() for source in sources]
             images.execute("UPDATE pictures SET source = ? WHERE source = ?", digests)
     then = read_json("exact/metrics.json")
-    assert_holds(simulate("north", "exact"), then)
+    assert_same_study(simulate("north", "exact"), then)
 
 
 def paid_for():
@@ -167,6 +176,7 @@ def paid_for():
 
 def test_a_finished_private_study_is_scored_again_without_a_charge():
     then, paid = read_json("private/metrics.json"), paid_for()
+    del then["forecast"]["pooled"]["reasons"], then["screening"]["pooled"]["reason"]  # reworded
     assert_holds(simulate("south", "private"), then)
     assert paid_for() == paid
 
@@ -206,5 +216,8 @@ def test_every_request_keeps_its_kind_on_the_wire():
 
     simulate("north", "new-exact")
     simulate("south", "new-private")
-    assert kinds("exact", "private") == WIRE_KINDS
-    assert kinds("new-exact", "new-private") == WIRE_KINDS
+    known = {kind.kind() for kind in request_types()} | STEPS.keys()
+    assert kinds("exact", "private") == WIRE_KINDS <= known
+    # These need ten test patients, or three training patients without outcomes.
+    unasked = {"Tabulate", "Resample", "Guard", "DescribeAdaptation"}
+    assert WIRE_KINDS - kinds("new-exact", "new-private") == unasked

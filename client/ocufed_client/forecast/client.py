@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from ocufed.forecast.requests import (
     Adaptation,
     Adjust,
     Adjustments,
     DescribeAdaptation,
+    DrawCurves,
     Guard,
     LocateScores,
     MeasureSpread,
@@ -23,6 +26,7 @@ from ocufed.forecast.requests import (
 )
 from ocufed.messages import Attachments
 from ocufed_client.cohort import Cohort
+from ocufed_client.forecast.admission import admitted
 from ocufed_client.forecast.bounded import BoundedAnswers
 from ocufed_client.forecast.evaluator import Evaluator
 from ocufed_client.forecast.scores import Scorer
@@ -43,26 +47,19 @@ class ForecastClient(TaskClient[Cohort]):
         self._bounded = BoundedAnswers(site, for_training, for_scoring, scorer, gate)
         if len({eye.patient_id for eye in site.data.eyes}) < policy.min_patients:
             for_training = for_scoring = list_visits((), with_outcomes=False)
-        self._visits = for_training
+        self._visits, self._scorer = for_training, scorer
         self._trainer = Trainer(
             site.name,
             for_training,
             scorer,
             _sees_conversions(site.data),
-            policy,
+            gate,
             site.compile,
         )
-        self._evaluator = Evaluator(site.name, for_scoring, scorer, policy)
+        self._evaluator = Evaluator(site.name, for_scoring, scorer, gate)
 
     def handlers(self) -> Handlers:
-        return {
-            TakeCensus: self._bounded.census,
-            SumGradients: self._bounded.gradients,
-            MeasureSpread: self._bounded.spread,
-            SumOutcomes: self._bounded.outcomes,
-            Adjust: self._bounded.adjust,
-            ScorePrivately: self._bounded.metrics,
-        }
+        return _bounded_handlers(self._bounded)
 
     def exact_handlers(self) -> Handlers:
         return {
@@ -74,18 +71,25 @@ class ForecastClient(TaskClient[Cohort]):
             Adjust: self._adjust,
             LocateScores: self._evaluator.locate,
             Tabulate: self._evaluator.tabulate,
-            Resample: self._evaluator.resample,
+            Resample: self._evaluator.tabulate,
+            DrawCurves: self._evaluator.curves,
             DescribeAdaptation: self._adaptation,
             **dict.fromkeys((SumGradients, MeasureSpread, SumOutcomes), self._beside_private_sites),
-            ScorePrivately: lambda *_: None,  # its patients are in the pooled tables
+            ScorePrivately: lambda *_: None,  # its patients are in the pooled metrics
         }
 
     def _beside_private_sites(self, request: NetworkRequest[Any, Any], weights: Attachments) -> Any:
         """Give the same sums as the private sites do, if the study trains only the hyperplane."""
-        patients = self._visits.part(request.split, "training").patients
-        if request.architecture.private and patients >= self.gate.policy.min_reply_patients:
-            return self.handlers()[type(request)](request, weights)
-        return None
+        if not request.architecture.private:
+            return None
+        visits, keys = self._visits, []
+        for part in ("training", "validation"):
+            for name in np.unique(visits.scanner).tolist():
+                some = visits[visits.scanner == name]
+                keys += [*admitted(self.gate, f"sums of {name}", some, request.split, part).key]
+        visits = visits[np.isin(visits.key, keys)]
+        bounded = BoundedAnswers(self.site, visits, visits, self._scorer, self.gate)
+        return _bounded_handlers(bounded)[type(request)](request, weights) if keys else None
 
     def _adjust(self, request: Adjust, weights: Attachments) -> Adjustments:
         centred = self._beside_private_sites(request, weights)
@@ -94,6 +98,17 @@ class ForecastClient(TaskClient[Cohort]):
     def _adaptation(self, request: DescribeAdaptation, weights: Attachments) -> Adaptation | None:
         mostly_unlabelled = 2 * self._visits.labelled.sum() < len(self._visits)
         return self._evaluator.adaptation(request, weights) if mostly_unlabelled else None
+
+
+def _bounded_handlers(bounded: BoundedAnswers) -> Handlers:
+    return {
+        TakeCensus: bounded.census,
+        SumGradients: bounded.gradients,
+        MeasureSpread: bounded.spread,
+        SumOutcomes: bounded.outcomes,
+        Adjust: bounded.adjust,
+        ScorePrivately: bounded.metrics,
+    }
 
 
 def _sees_conversions(cohort: Cohort) -> bool:

@@ -1,5 +1,6 @@
 """A site's sums for the closed-form round."""
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -10,10 +11,36 @@ from ocufed.forecast.time import SPAN_DAYS
 from ocufed.messages import Array
 from ocufed_client.features import Images
 from ocufed_client.forecast.visits import Visits, visit_pairs
+from ocufed_client.privacy.settings import Policy
+from ocufed_client.privacy.smoothing import limit_rank
 
 EYES_AT_ONCE = 200
 VISITS_AN_EYE = 3  # more give no better a hyperplane
 RANKING_WEIGHT = 8  # of a scan before a conversion, in pairs of visits
+
+
+def releasable_moments(
+    images: Images[Network], visits: Visits, zeros: Moments, ridge: float, policy: Policy
+) -> Moments:
+    """Return moments in which no scan can be looked for, or zeros without enough pairs.
+
+    `progress` is changed along with `changes`, so that they still give the site's own solution.
+    """
+    if visits.converting() < policy.min_events:
+        visits = replace(visits, labelled=np.zeros(len(visits), bool))
+        used = spaced(visits)
+        if used[visit_pairs(used)[0]].patients < policy.least:
+            return zeros
+    total = sum_moments(images, visits, zeros)
+    of_mean = np.outer(total.features, total.features) / total.scans
+    changes = limit_rank(total.changes, visits.patients)
+    penalty = (ridge * changes.diagonal().mean() or 1) * np.eye(len(changes))
+    return replace(
+        total,
+        products=of_mean + limit_rank(total.products - of_mean, visits.patients),
+        changes=changes,
+        progress=(changes + penalty) @ np.linalg.solve(total.changes + penalty, total.progress),
+    )
 
 
 def sum_moments(images: Images[Network], visits: Visits, zeros: Moments) -> Moments:

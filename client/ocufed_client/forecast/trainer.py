@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -28,7 +28,6 @@ from ocufed.forecast.requests import (
     Update,
     Validate,
 )
-from ocufed.forecast.tables import TRAINING_BINS
 from ocufed.messages import Array, Attachments
 from ocufed.model.network import change_since
 from ocufed.splits import Part, Split
@@ -36,11 +35,13 @@ from ocufed_client.augmentation import Augmenter, PictureAugmenter
 from ocufed_client.devices import within_memory
 from ocufed_client.features import Images
 from ocufed_client.forecast import adjustment
+from ocufed_client.forecast.admission import admitted, at_least
 from ocufed_client.forecast.guard import count_alarms
-from ocufed_client.forecast.moments import sum_moments
+from ocufed_client.forecast.moments import releasable_moments
 from ocufed_client.forecast.scores import Scored, Scorer
-from ocufed_client.forecast.visits import PairSampler, Visits
-from ocufed_client.privacy.settings import Policy
+from ocufed_client.forecast.validation import validation_counts
+from ocufed_client.forecast.visits import PairSampler, Visits, visit_pairs
+from ocufed_client.privacy.gate import Gate
 from ocufed_client.training import fit, round_generator
 
 
@@ -53,31 +54,30 @@ class Trainer:
         visits: Visits,
         scorer: Scorer,
         sees_conversions: bool,
-        policy: Policy,
+        gate: Gate,
         compile: bool,
     ) -> None:
         self._name, self._visits, self._scorer = name, visits, scorer
         self._compile = compile
-        self._sees_conversions, self._min_patients = sees_conversions, policy.min_reply_patients
-        self._losses = {name: load_loss(name) for name in policy.losses}
+        self._sees_conversions, self._gate, self._policy = sees_conversions, gate, gate.policy
+        self._losses = {name: load_loss(name) for name in gate.policy.losses}
 
     def census(self, request: TakeCensus, _: Attachments) -> Census:
-        visits = self._part(request.split, "training")
-        labelled = visits[visits.labelled].eyes
-        counts = visits.patients, labelled, visits.eyes - labelled, visits.converters, 0, 0
-        return Census(*map(np.array, counts))
+        return self._census(request.split)
 
     def moments(self, request: SumMoments, weights: Attachments) -> Moments:
-        visits = self._part(request.split, "training", self._visits.labelled | request.label_free)
-        return sum_moments(self._images(request, weights), visits, request.zeros(weights))
+        visits = self._counted(request.split)
+        visits, zeros = visits[visits.labelled | request.label_free], request.zeros(weights)
+        images = self._images(request, weights)
+        return releasable_moments(images, visits, zeros, request.ridge, self._policy)
 
     def train(self, request: Train, weights: Attachments) -> Update:
         """Train locally, and return the branch's change times the site's weight in FedAvg."""
         own = self._own_losses(request.own_losses)
-        used = self._visits.labelled | (request.unlabelled_weight > 0)
-        visits = self._part(request.split, "training", used)
+        visits = self._to_train(request.split)
+        visits = visits[visits.labelled | (request.unlabelled_weight > 0)]
         sampler = PairSampler(visits, request.unlabelled_weight, request.long_gaps)
-        if not sampler.pairs.size:
+        if visits[np.unique(sampler.pairs)].patients < self._policy.min_reply_patients:
             return request.zeros(weights)
 
         def take_steps(pairs: int) -> tuple[float, Array]:
@@ -90,33 +90,65 @@ class Trainer:
             return loss, change_since(weights["branch"], branch)
 
         loss, change = within_memory(request.pairs, take_steps)
-        labelled = visits[visits.labelled].eyes
-        weight = labelled + request.unlabelled_weight * (visits.eyes - labelled)
+        census = self._census(request.split)
+        labelled = int(census.labelled_eyes)
+        weight = labelled + request.unlabelled_weight * int(census.unlabelled_eyes)
         change *= np.float32(weight)
         return Update(change, np.array(weight * loss), np.array(weight, float), np.array(labelled))
 
-    def validate(self, request: Validate, weights: Attachments) -> Counts:
-        visits = self._part(request.split, request.part, self._visits.labelled)
-        scores = self._scorer.scores(request.architecture, weights, visits.key, rough=request.rough)
-        table = Scored(visits, scores).table(TRAINING_BINS)
-        return Counts(table.counts, np.array(visits.converters))
+    def validate(self, request: Validate, weights: Attachments) -> Counts | None:
+        labelled, part = self._visits[self._visits.labelled], cast(Part, request.part)
+        at_risk = partial(admitted, self._gate, "validation", labelled[~labelled.converted])
+        if part == "training" and not len(at_risk(request.split, "validation")):
+            part = "development"
+        if not len(unconverted := at_risk(request.split, part)):
+            return None
+        converted, least = labelled[labelled.converted], self._policy.min_events
+        converted = admitted(self._gate, "converted scans", converted, request.split, part, least)
+        scores = partial(self._scorer.scores, request.architecture, weights, rough=request.rough)
+        return validation_counts(
+            Scored(unconverted, scores(unconverted.key)),
+            Scored(converted, scores(converted.key)),
+            self._policy,
+        )
 
     def guard(self, request: Guard, weights: Attachments) -> GuardCounts:
-        visits = self._part(request.split, "validation", ~self._visits.labelled)
+        """Count alarms on the validation patients. If they are too few, training patients join."""
+        visits = self._visits[~self._visits.labelled]
+        paired = visits[np.isin(visits.eye, visits.eye[visit_pairs(visits)[0]])]
+        visits = admitted(self._gate, "guard", paired, request.split, "validation")
+        if not len(visits):
+            visits = admitted(self._gate, "guard", paired, request.split, "development")
         scores = partial(self._scorer.scores, request.architecture, weights, visits.key, rough=True)
         return count_alarms(request, visits, scores("branch"), scores("reference"))
 
     def adjust(self, request: Adjust, weights: Attachments) -> Adjustments:
         visits = self._visits.part(request.split, "development")
-        by_scanner = {
-            str(name): visits[visits.scanner == name] for name in np.unique(visits.scanner)
-        }
         found = {
-            name: self._adjustment(request, weights, its_visits)
-            for name, its_visits in by_scanner.items()
-            if its_visits.patients >= max(adjustment.FEWEST_PATIENTS, self._min_patients)
+            name: self._adjustment(
+                request, weights, f"scanner {name}", visits[visits.scanner == name]
+            )
+            for name in np.unique(visits.scanner).tolist()
         }
         return Adjustments(by_scanner={name: each for name, each in found.items() if each})
+
+    def _counted(self, split: Split) -> Visits:
+        return admitted(self._gate, "training sums", self._visits, split, "training")
+
+    def _to_train(self, split: Split) -> Visits:
+        least = self._policy.min_reply_patients
+        return admitted(self._gate, "weight updates", self._visits, split, "training", least)
+
+    def _census(self, split: Split) -> Census:
+        """Count what trains. Where those are too few patients to count, give fixed numbers."""
+        counted, trained, policy = self._counted(split), self._to_train(split), self._policy
+        eyes = [
+            (counted[counted.labelled == kind].eyes or policy.least) * (kind in trained.labelled)
+            for kind in (True, False)
+        ]
+        patients = counted.patients or min(trained.patients, policy.min_reply_patients)
+        converters = at_least(trained.converting(), policy.min_events)
+        return Census(*map(np.array, (patients, *eyes, converters, 0, 0)))
 
     def _own_losses(self, weights: Mapping[str, float]) -> list[tuple[float, Loss]]:
         if unlisted := sorted(weights.keys() - self._losses.keys()):
@@ -131,16 +163,13 @@ class Trainer:
             self._scorer.store, self._scorer.network(Network, request.architecture, weights)
         )
 
-    def _part(self, split: Split, part: Part, among: Array | None = None) -> Visits:
-        """Select the scans of one part of the split, or none if they are of too few patients."""
-        visits = self._visits if among is None else self._visits[among]
-        return visits.part(split, part).of_at_least(self._min_patients)
-
     def _adjustment(
-        self, request: Adjust, weights: Attachments, visits: Visits
+        self, request: Adjust, weights: Attachments, name: str, visits: Visits
     ) -> Adjustment | None:
         with_outcomes = visits.labelled.mean() >= 0.5
         visits = visits[visits.labelled] if with_outcomes else visits
+        if not len(visits := admitted(self._gate, name, visits, request.split, "development")):
+            return None
         scores = partial(self._scorer.scores, request.architecture, weights, visits.key)
         scored = Scored(visits, scores("branch"))
         if with_outcomes:

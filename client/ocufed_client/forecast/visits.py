@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ocufed.forecast.losses import Pairs
-from ocufed.forecast.time import SPAN_DAYS
+from ocufed.forecast.time import DAYS_A_MONTH, SPAN_DAYS
 from ocufed.messages import Array
 from ocufed.splits import Part, Split, patient_hash
 from ocufed_client.cohort import Eye
@@ -38,10 +38,6 @@ class Visits:
     def part(self, split: Split, part: Part) -> Visits:
         return self[split.holds(part, self.patient_hash)]
 
-    def of_at_least(self, patients: int) -> Visits:
-        """Return these visits, or none if they belong to fewer than `patients` patients."""
-        return self[np.full(len(self), self.patients >= patients)]
-
     @property
     def converted(self) -> Array:
         return self.event & (self.days <= 0)
@@ -63,6 +59,15 @@ class Visits:
     def converters(self) -> int:
         """The number of eyes that were scanned before they converted."""
         return self[self.event & (self.days > 0)].eyes
+
+    def converting(self, within: float = np.inf, after: float = 0) -> int:
+        """The number of patients with a scan whose conversion lies between these months ahead."""
+        months = self.days / DAYS_A_MONTH
+        return self[self.event & (after < months) & (months <= within)].patients
+
+    def followed(self, months: float) -> int:
+        """The number of patients with a scan that is known to stay free for longer than this."""
+        return self[self.days / DAYS_A_MONTH > months].patients
 
 
 def list_visits(eyes: Sequence[Eye], with_outcomes: bool) -> Visits:

@@ -2,19 +2,36 @@
 
 A task declares what each patient contributes to a release. The gate adds that up exactly, or
 clipped and noised and charged to the ledger, as site.yaml says. The task is not told which.
+
+An exact answer may use only the records that the gate admits: those of enough patients, who differ
+from the patients of every earlier answer by enough patients too.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from ocufed.messages import Array, Attachments, Reply, Request, Sums, digest
 from ocufed.splits import Part, Split, patient_hash
+from ocufed.terminal import note
 from ocufed_client.privacy.budget import Budget
+from ocufed_client.privacy.exact import (
+    ExactMechanism,
+    TooFewPatients,
+    spans_its_records,
+    without_rare,
+)
 from ocufed_client.privacy.gaussian import Mechanism, by_patient
+from ocufed_client.privacy.groups import POSITIONS, Groups, name_records, patient_key
 from ocufed_client.privacy.settings import DEFAULT_POLICY, Policy
+
+log = logging.getLogger(__name__)
+
+SPLIT_GAP = 0.05  # between two edges of splits, or less at a site with patients enough
 
 type Arrays = dict[str, Array]
 type Handlers = Mapping[type[Request[Any, Any]], Callable[[Any, Attachments], Any]]
@@ -35,24 +52,73 @@ class Contributions:
 class Gate:
     """Applies a site's privacy settings to one task. Without a `budget`, the sums are exact."""
 
-    def __init__(self, policy: Policy = DEFAULT_POLICY, budget: Budget | None = None) -> None:
-        self.policy, self._budget = policy, budget
+    def __init__(
+        self,
+        policy: Policy = DEFAULT_POLICY,
+        budget: Budget | None = None,
+        groups: Groups | None = None,
+    ) -> None:
+        self.policy, self._budget, self._groups = policy, budget, groups or Groups()
+        self.everyone: Array = np.empty(0)  # the hashes of the site's patients
+        self._admitted: dict[str, int] = {}  # patients, by part of the answer that is being made
+        self._noted: set[str] = set()
 
     def answer(
         self, request: Request[Any, Any], weights: Attachments, exact: Handlers, bounded: Handlers
     ) -> Reply[Any, Any]:
         """Run the handler that the site's settings allow. Without one, the reply is zeros.
 
-        A handler returns sums, a release, a `Reply` with both, `Contributions`, or None.
+        A handler returns sums, a release, a `Reply` with both, `Contributions`, or None. An exact
+        answer for which no patient was admitted is withheld.
         """
         allowed = bounded if self._budget else {**bounded, **exact}
-        handler = allowed.get(type(request))
+        handler, self._admitted = allowed.get(type(request)), {}
         answer = handler(request, weights) if handler else None
         if isinstance(answer, Contributions):
             answer = self._add_up(answer, request, weights)
-        if isinstance(answer, Reply):
-            return answer
-        return Reply(answer) if isinstance(answer, Sums) else Reply(request.zeros(weights), answer)
+        if answer is not None and not (self._budget or self._admitted):
+            log.error("%s is withheld: its handler must call `gate.admit`.", request.kind())
+        if answer is None or not (self._budget or any(self._admitted.values())):
+            return Reply(request.zeros(weights), patients=self._admitted)
+        if not isinstance(answer, Reply):
+            is_sums = isinstance(answer, Sums)
+            answer = Reply(answer) if is_sums else Reply(request.zeros(weights), answer)
+        if self._budget:
+            return replace(answer, protection="differential privacy")
+        return replace(answer, protection="minimum patients", patients=self._admitted)
+
+    def admit(
+        self,
+        statistic: str,
+        hashes: Array,
+        contents: Iterable[object],
+        split: Split,
+        part: Part,
+        least: int | None = None,
+    ) -> Array:
+        """Return a mask of the records that one part of an answer may use.
+
+        Call it after every filter, and once for each class or group that the answer shows apart.
+        `hashes` has each record's `patient_hash`, and `contents` anything that changes when the
+        record does. Answers that could be subtracted from each other must name one `statistic`.
+        `least` is `policy.least` unless given. A private site admits all of the `part`.
+        """
+        if self._budget:
+            return split.holds(part, hashes)
+        least = max(least or self.policy.least, self.policy.min_reply_patients)
+        gap = min(SPLIT_GAP, self.policy.least / max(len(self.everyone), 1))
+        self._groups.require_apart(split, gap)
+        inside = split.holds(part, (np.floor(hashes * POSITIONS) + 0.5) / POSITIONS)
+        records = name_records(hashes[inside].tolist(), compress(contents, inside))
+        kept, name = self._groups.admit(statistic, records, least), f"{statistic}: {part}"
+        self._admitted[name] = len(kept)
+        if len(kept) < len(records) >= least and name not in self._noted:
+            self._noted.add(name)
+            note(
+                f"{len(records) - len(kept)} patients are held back ({name}), so that the reply "
+                f"differs from earlier ones by {least} patients or more."
+            )
+        return np.isin(hashes, [e for e in np.unique(hashes).tolist() if patient_key(e) in kept])
 
     def release(
         self,
@@ -71,9 +137,12 @@ class Gate:
         budget that they have left beyond `keep`, and stores the arrays under `key`. A later call
         with that key gets them for free if they include the names in `needs`. Otherwise the site
         pays again, and adds the new arrays to the stored ones.
+
+        Any other site returns None where a sum has too few patients. Unless the handler has called
+        `admit`, it also does while some patient of `part` would be held back.
         """
         if not self._budget:
-            return compute(Mechanism())
+            return self._exactly(compute, purpose, split, part)
         known = self._budget.recall(key)
         if known is not None and known.keys() >= set(needs):
             return known
@@ -90,33 +159,54 @@ class Gate:
         """The share of the task's budget that the patients of `part` have left."""
         return self._budget.left(split, part) if self._budget else 1
 
+    def _exactly(
+        self, compute: Callable[[Mechanism], Arrays], purpose: str, split: Split, part: Part
+    ) -> Arrays | None:
+        if not self._admitted:
+            kept = self.admit("patients", self.everyone, self.everyone.tolist(), split, part)
+            if kept.sum() < split.holds(part, self.everyone).sum():
+                self._admitted = dict.fromkeys(self._admitted, 0)
+        try:
+            if any(self._admitted.values()):
+                return compute(ExactMechanism(self.policy.least, self.policy.least_of_class))
+        except TooFewPatients:
+            log.info("The sums for %s have too few patients, so the site adds nothing.", purpose)
+        return None
+
     def _add_up(
         self, given: Contributions, request: Request[Any, Any], weights: Attachments
     ) -> Sums | None:
         """Add up the mean of each patient's rows. The sums share the privacy cost evenly."""
-        zeros, hashes = (
-            request.zeros(weights),
-            np.array([patient_hash(each) for each in given.patient_ids]),
-        )
-        inside = given.split.holds(given.part, hashes)
+        zeros = request.zeros(weights).arrays()
+        hashes = np.array([patient_hash(each) for each in given.patient_ids])
+        values = {name: given.values[name].reshape(len(hashes), zeros[name].size) for name in zeros}
+        inside = self._records_to_add(given, hashes, np.hstack([v != 0 for v in values.values()]))
         _, patient, records = np.unique(hashes[inside], return_inverse=True, return_counts=True)
-        # Under differential privacy, whether a site answers must not depend on its patients.
-        if not self._budget and (
-            len(set(hashes)) < self.policy.min_patients
-            or len(records) < self.policy.min_reply_patients
-        ):
-            return None
 
         def compute(mechanism: Mechanism) -> Arrays:
             sums = {}
-            for name, zero in zeros.arrays().items():
-                values = given.values[name][inside].reshape(len(patient), zero.size)
-                rows = by_patient(patient, values, 1 / records[patient])
-                total = mechanism.sum(rows, given.bounds[name], 1 / len(zeros.arrays()))
+            for name, zero in zeros.items():
+                rows = by_patient(patient, values[name][inside], 1 / records[patient])
+                total = mechanism.sum(rows, given.bounds[name], 1 / len(zeros))
                 sums[name] = total.reshape(zero.shape)
+                if not self._budget and spans_its_records(sums[name], len(patient)):
+                    raise TooFewPatients
             return sums
 
         digests = sorted((role, digest(array)) for role, array in weights.items())
         key = request.kind(), request.model_dump_json(exclude={"round"}), digests
         sums = self.release(key, request.kind(), given.split, given.part, given.share, compute)
-        return replace(zeros, **sums) if sums else None
+        return replace(request.zeros(weights), **sums) if sums else None
+
+    def _records_to_add(self, given: Contributions, hashes: Array, adds_to: Array) -> Array:
+        """Select the admitted records of the part, less those that add to a rare value."""
+        inside = given.split.holds(given.part, hashes)
+        if self._budget:  # which records count must not depend on the other patients
+            return inside
+        while True:
+            inside[inside] = without_rare(hashes[inside], adds_to[inside], self.policy.least)
+            counted = [1] * inside.sum()  # the values change with the model, but their number stays
+            kept = self.admit("contributions", hashes[inside], counted, given.split, given.part)
+            if kept.all():
+                return inside
+            inside[inside] = kept

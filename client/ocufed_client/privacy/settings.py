@@ -21,11 +21,19 @@ class Policy(Record):
 
     tasks: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ("forecast", "screening")
     losses: Annotated[tuple[str, ...], BeforeValidator(_listed)] = added_later(())  # installed ones
-    min_patients: int = Field(default=10, ge=10)  # to join a task, and behind its own metrics
-    min_reply_patients: int = Field(default=3, ge=3)  # behind any one reply
-    min_class_patients: int = Field(default=3, ge=3)  # to offer a class, or show its metrics
-    min_events: int = Field(default=3, ge=3)  # converting eyes behind its own metrics
+    min_patients: int = Field(default=10, ge=10)  # behind any figure
+    min_reply_patients: int = Field(default=3, ge=3)  # behind a weight update
+    min_class_patients: int = Field(default=3, ge=3)  # behind a figure about one class
+    min_events: int = Field(default=3, ge=3)  # patients, behind a figure about conversions
     min_sites: int = Field(default=1, ge=1)  # in a sum
+
+    @property
+    def least(self) -> int:
+        return max(self.min_patients, self.min_reply_patients)
+
+    @property
+    def least_of_class(self) -> int:
+        return max(self.min_class_patients, self.min_reply_patients)
 
 
 class Privacy(Record):

@@ -1,17 +1,20 @@
 """Screening at a site: which handler answers which request, and the exact answers."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from ocufed.messages import Array, Attachments, Reply
+from ocufed.products import opened
 from ocufed.screening.gaussians import ClassMoments, Gaussians, logits
 from ocufed.screening.metrics import ScreeningMetrics, Tallies, summarise
 from ocufed.screening.requests import (
     DISTANCE_EDGES,
-    TEMPERATURES,
     BranchUpdate,
     CompareVersions,
     Comparison,
@@ -23,15 +26,18 @@ from ocufed.screening.requests import (
     TallyImages,
     TrainIncrement,
 )
-from ocufed.splits import Part
+from ocufed.splits import Part, Split
 from ocufed_client.devices import within_memory
 from ocufed_client.privacy.gate import Gate, Handlers
+from ocufed_client.privacy.smoothing import limit_rank, smoothed_histogram
 from ocufed_client.screening.bounded import BoundedAnswers
 from ocufed_client.screening.collection import Collection, Examples
 from ocufed_client.screening.features import Extractor
 from ocufed_client.screening.trainer import Loss, continual_loss, train_round
 from ocufed_client.task import SiteData, TaskClient
 from ocufed_client.training import round_generator
+
+TEMPERATURES = 0.25, 1024  # the lowest and the highest
 
 
 class ScreeningClient(TaskClient[Collection]):
@@ -57,10 +63,21 @@ class ScreeningClient(TaskClient[Collection]):
         }
 
     def examples(self, request: ScreeningRequest[Any, Any], part: Part) -> Examples:
-        """The images behind a reply. There are none if they are of too few patients."""
-        examples = Examples.of(self.site.data.images, request.classes, request.split, part)
-        is_enough = examples.patients >= self.gate.policy.min_reply_patients
-        return examples[np.full(len(examples), is_enough)]
+        """The images behind a reply: those of the classes that have enough patients in `part`."""
+        return self._admitted(request.classes, request.split, part)
+
+    def _admitted(self, classes: Sequence[str], split: Split, part: Part) -> Examples:
+        images, least = self.site.data.images, self.gate.policy.least_of_class
+        every = Examples.of(images, classes, split, "all")
+        fingerprints = {image.key: image.fingerprint for image in images}
+        kept = np.zeros(len(every), bool)
+        for at in np.unique(every.label).tolist():
+            some = every[rows := every.label == at]
+            contents = [fingerprints[key] for key in some.key.tolist()]
+            kept[rows] = self.gate.admit(
+                classes[at], some.patient_hash, contents, split, part, least
+            )
+        return every[kept]
 
     def loss(self, request: TrainIncrement, weights: Attachments) -> Loss:
         """The loss that a round trains with. The benchmark's baselines override it."""
@@ -69,49 +86,50 @@ class ScreeningClient(TaskClient[Collection]):
     def _count(self, request: CountImages, _: Attachments) -> Reply[ImageCounts, Offer]:
         labels = self.examples(request, "training").label
         counts = ImageCounts(np.bincount(labels, minlength=len(request.classes)), np.array(0))
-        return Reply(counts, Offer(classes=tuple(self.site.data.classes)))
+        held = tuple(self.site.data.classes)
+        offered = np.unique(self._admitted(held, request.split, "training").label)
+        return Reply(counts, Offer(classes=[held[at] for at in offered]))
 
     def _moments(self, request: SumClassMoments, weights: Attachments) -> ClassMoments:
         examples, architecture = self.examples(request, "training"), request.architecture
         features = self.extractor.features(architecture, weights, examples.key, mirrored=False)
-        return ClassMoments.of(features, examples.label, len(request.classes))
+        moments = ClassMoments.of(features, examples.label, len(request.classes))
+        of_means = moments.totals.T @ (moments.totals / moments.counts.clip(1)[:, None])
+        scatter = limit_rank(moments.products - of_means, examples.patients)
+        return replace(moments, products=of_means + scatter)
 
     def _train(self, request: TrainIncrement, weights: Attachments) -> BranchUpdate:
         examples, loss = self.examples(request, "training"), self.loss(request, weights)
         rng = round_generator(request.seed, request.round, self.site.name)
-        train = partial(train_round, request, weights, examples, self.extractor, loss, rng)
+        least = self.gate.policy.least_of_class
+        train = partial(train_round, request, weights, examples, self.extractor, loss, rng, least)
         return within_memory(request.batch, train)
 
     def _compare(self, request: CompareVersions, weights: Attachments) -> Comparison | None:
         examples = self.examples(request, "validation")
-        return compare(request, weights, examples, self.extractor) if len(examples) else None
+        least = self.gate.policy.least_of_class
+        return compare(request, weights, examples, self.extractor, least) if len(examples) else None
 
     def _tally(
         self, request: TallyImages, weights: Attachments
     ) -> Reply[Tallies, ScreeningMetrics] | None:
-        if not self.site.data.images:
+        if not len(examples := self.examples(request, "test")):
             return None
-        examples, head, policy = self.examples(request, "test"), weights["head"], self.gate.policy
-
-        def tallies(some: Examples) -> Tallies:
-            features = self.extractor.features(request.architecture, weights, some.key)
-            scores = logits(head.reshape(len(request.classes), -1), features) / request.temperature
-            return Tallies.of(scores, some.label, some.patients)
-
-        patients = [examples[examples.label == at].patients for at in range(len(request.classes))]
-        shown = examples[np.array(patients)[examples.label] >= policy.min_class_patients]
-        if len(examples) and shown.patients < policy.min_patients:
-            reason = f"Withheld: the site has fewer than {policy.min_patients} test patients."
-            return Reply(tallies(examples), ScreeningMetrics(reason=reason))
-        total, own = tallies(examples), summarise(tallies(shown), request.classes)
-        if len(shown) < len(examples):
-            reason = "Classes with too few test patients for the site's policy are left out."
-            own = own.model_copy(update={"reason": reason})
-        return Reply(total, own)
+        features = self.extractor.features(request.architecture, weights, examples.key)
+        scores = logits(weights["head"].reshape(len(request.classes), -1), features)
+        tallies = Tallies.of(scores / request.temperature, examples.label, examples.patients)
+        if examples.patients >= (least := self.gate.policy.least):
+            return Reply(tallies, summarise(opened(tallies), request.classes))
+        own = ScreeningMetrics(reason=f"Withheld: the site has fewer than {least} test patients.")
+        return Reply(replace(tallies, patients=np.array(0), uncounted=np.array(1)), own)
 
 
 def compare(
-    request: CompareVersions, weights: Attachments, examples: Examples, extractor: Extractor
+    request: CompareVersions,
+    weights: Attachments,
+    examples: Examples,
+    extractor: Extractor,
+    least: int,
 ) -> Comparison:
     """Count how an increment's model differs from the one before it on `examples`."""
     count, size, label = len(request.classes), request.architecture.features, examples.label
@@ -133,17 +151,33 @@ def compare(
     familiar = Gaussians(
         weights["means"].reshape(-1, size), weights["covariance"].reshape(-1, size)
     )
-    bins = np.searchsorted(DISTANCE_EDGES, familiar.distances(features).min(axis=1))
+    distances = np.log(familiar.distances(features).min(axis=1).clip(DISTANCE_EDGES[0]))
+    in_both = (lost != 0).T.astype(int) @ (lost != 0)  # patients, for each two classes
     return Comparison(
         images=np.bincount(label, minlength=count),
         hits=np.bincount(label[is_right], minlength=count),
         earlier_hits=np.bincount(old.label[was_right], minlength=request.old),
-        changes=lost.T @ lost,
-        log_loss=np.column_stack([_log_loss(scores / each, label) for each in TEMPERATURES]),
-        distances=np.bincount(bins, minlength=len(DISTANCE_EDGES) + 1),
+        changes=lost.T @ lost * ((in_both >= least) | np.eye(request.old, dtype=bool)),
+        temperature=weighted_temperature(scores, label),
+        distances=smoothed_histogram(
+            distances, examples.patient_hash, np.log(DISTANCE_EDGES), least
+        ),
     )
 
 
-def _log_loss(scores: Array, label: Array) -> Array:
-    own = log_softmax(scores, axis=1)[np.arange(len(label)), label]
-    return np.bincount(label, -own, minlength=scores.shape[1])
+def weighted_temperature(scores: Array, label: Array) -> Array:
+    """Return the temperature with the least log loss times that loss's curvature, and the latter.
+
+    All classes weigh the same. A small penalty on low temperatures keeps a faultless validation
+    from claiming certainty.
+    """
+    weights = 1 / np.bincount(label)[label]
+
+    def loss(log_temperature: float) -> float:
+        inverse = np.exp(-log_temperature)
+        own = log_softmax(inverse * scores, axis=1)[np.arange(len(label)), label]
+        return weights @ (inverse / len(label) - own)
+
+    best = minimize_scalar(loss, bounds=np.log(TEMPERATURES)).x
+    curvature = (loss(best - 0.1) - 2 * loss(best) + loss(best + 0.1)) / 0.1**2
+    return max(curvature, 1e-3) * np.array([np.exp(best), 1])

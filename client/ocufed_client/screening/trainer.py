@@ -44,9 +44,13 @@ def train_round(
     extractor: Extractor,
     loss_of: Loss,
     rng: np.random.Generator,
+    least: int,
     batch_size: int,
 ) -> BranchUpdate:
-    """Take this site's share of a round's steps, and return the change of the weights."""
+    """Take this site's share of a round's steps, and return the change of the weights.
+
+    The moments of z leave out a class from which fewer than `least` patients were drawn.
+    """
     chances = (np.array(request.shares) / np.maximum(request.images, 1))[examples.label]
     if not chances.any():
         return request.zeros(weights)
@@ -73,8 +77,12 @@ def train_round(
     next_batch = partial(next, map(load, draws))
     loss = fit([*encoder.branch().values(), head], next_batch, batch_loss, rates.tolist())
     z = torch.cat(seen).cpu().numpy() / request.losses.temperature
+    drawn = examples[draws.ravel()]
+    shown = np.array([drawn[drawn.label == at].patients >= least for at in range(count)])[
+        drawn.label
+    ]
     return BranchUpdate(
-        **ClassMoments.of(z, examples.label[draws.ravel()], count).arrays(),
+        **ClassMoments.of(z[shown], drawn.label[shown], count).arrays(),
         branch=change_since(weights["branch"], encoder.branch()),
         head=change_since(weights["head"], {"head": head}),
         loss=np.array(loss * steps),

@@ -1,43 +1,25 @@
 """The forecast's metrics, pooled or for one site, as they stand in metrics.json."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from pydantic import NonNegativeInt
+from scipy.special import expit, logit
 
 from ocufed.forecast import metrics
 from ocufed.forecast.calibration import Calibration
-from ocufed.forecast.tables import COARSE_MONTHS, FINE_MONTHS, SCORE_GRID, Bins, Table, quantiles
+from ocufed.forecast.tables import Table
+from ocufed.forecast.tallies import PERTURBATION, Layout, Tallies
 from ocufed.forecast.time import HORIZONS
-from ocufed.messages import Array, Release, Sums
+from ocufed.messages import Array, Release
 from ocufed.records import Record, Share, Words
 
-REPLICATES = 400
 BY_HORIZON = ("auroc", "balanced_accuracy", "brier", "predicted_rate", "observed_rate")
 NAMES = ("cindex", *(f"{name}.{months}" for name in BY_HORIZON for months in HORIZONS))
 
 
 Interval = tuple[Share, Share]
-
-
-@dataclass(frozen=True)
-class Tables(Sums):
-    """The count tables from which the reported metrics are computed."""
-
-    scans: Array
-    eyes: Array  # the same table, with each eye's unconverted scans weighing 1 together
-    patients: Array
-    converters: Array  # eyes
-
-
-@dataclass(frozen=True)
-class Shifts(Sums):
-    """How far each statistic moved in each resample of the patients: (REPLICATES, NAMES)."""
-
-    shifts: Array
-    undefined: Array
 
 
 class Statistics[Value](Record):
@@ -62,7 +44,7 @@ class Statistics[Value](Record):
 class ForecastMetrics(Statistics[Share], Release):
     """The metrics of all sites pooled, or of one site, with their intervals."""
 
-    intervals: Statistics[Interval] | None = None  # 95%, from resampling patients
+    intervals: Statistics[Interval] | None = None  # 95%, from perturbing patients' weights
     one_scan_per_eye: Statistics[Share] | None = None
     patients: NonNegativeInt | None = None
     converters: NonNegativeInt | None = None  # eyes
@@ -71,26 +53,6 @@ class ForecastMetrics(Statistics[Share], Release):
     @classmethod
     def absent(cls, reason: str) -> Self:
         return cls.of(np.full(len(NAMES), np.nan), reasons=dict.fromkeys(NAMES, reason))
-
-
-def fine_bins(histogram: Array, calibration: Calibration) -> Bins:
-    """Return the bins for reported metrics, from a histogram of the scores on SCORE_GRID.
-
-    Edges at quantiles keep the ranking exact, and evenly spaced ones the probabilities.
-    """
-    by_share = quantiles(SCORE_GRID, histogram, np.linspace(0, 1, 257))
-    evenly = np.linspace(by_share[0], by_share[-1], 65)
-    return Bins.of(np.concatenate([by_share, evenly, _cuts(calibration)]), FINE_MONTHS)
-
-
-def coarse_bins(fine: Bins, calibration: Calibration) -> Bins:
-    """Return fewer bins, for the bootstrap, which needs only how much a metric varies."""
-    some = [*fine.scores[::8], fine.scores[-1]]
-    return Bins.of(np.concatenate([some, _cuts(calibration)]), COARSE_MONTHS)
-
-
-def _cuts(calibration: Calibration) -> Array:
-    return np.append(list(calibration.thresholds.values()), calibration.group_edges)
 
 
 def measure(table: Table, calibration: Calibration) -> Array:
@@ -113,44 +75,41 @@ def measure(table: Table, calibration: Calibration) -> Array:
 
 
 def summarise(
-    tables: Tables, bins: Bins, shifts: Shifts, calibration: Calibration
+    scans: Tallies, eyes: Tallies, replicates: Tallies, layout: Layout, calibration: Calibration
 ) -> ForecastMetrics:
-    """Compute the metrics and their bootstrap intervals, with a reason for each that is missing."""
-    table = Table(bins, tables.scans)
-    values = measure(table, calibration)
-    moves = np.where(shifts.undefined, np.nan, shifts.shifts).T
-    intervals = [value + _middle_95(moved) for value, moved in zip(values, moves, strict=True)]
+    """Compute the metrics and their intervals from totals, and say why any is missing."""
+    (values,) = scans.values(calibration)
+    intervals = _intervals(values, replicates.values(calibration).std(axis=0) / PERTURBATION)
     reasons = {}
     for name, value, interval in zip(NAMES, values, intervals, strict=True):
         if np.isnan(value):
-            reasons[name] = _why_not(name, table)
+            reasons[name] = _why_not(name, layout, calibration)
         elif np.isnan(interval).any():
-            reasons[f"intervals.{name}"] = "Too many resamples of the patients have no such figure."
+            reasons[f"intervals.{name}"] = "These patients don't show how much the figure varies."
     return ForecastMetrics.of(
         values,
         intervals=Statistics[Interval].of(intervals),
-        one_scan_per_eye=Statistics[Share].of(measure(Table(bins, tables.eyes), calibration)),
-        patients=int(tables.patients),
-        converters=int(tables.converters),
+        one_scan_per_eye=Statistics[Share].of(eyes.values(calibration)[0]),
+        patients=int(scans.patients),
+        converters=int(scans.converters) or None,
         reasons=reasons,
     )
 
 
-def _middle_95(shifts: Array) -> Array:
-    if np.isnan(shifts).mean() > 0.1:
-        return np.full(2, np.nan)
-    return np.nanpercentile(shifts, [2.5, 97.5])
+def _intervals(values: Array, errors: Array) -> Array:
+    """Return 95% intervals that are normal on the logit scale. At 0 and 1 there is none."""
+    inside = np.where((values > 1e-6) & (values < 1 - 1e-6) & (errors > 0), values, np.nan)
+    return expit(logit(inside)[:, None] + np.outer(errors / inside / (1 - inside), [-1.96, 1.96]))
 
 
-def _why_not(name: str, table: Table) -> str:
-    if not table.unconverted.any():
-        return "No patient of this part has both an outcome and a scan before it."
+def _why_not(name: str, layout: Layout, calibration: Calibration) -> str:
     if name == "cindex":
-        return "No conversion is followed by a later conversion or visit to compare it with."
+        return "Too few patients convert, or no conversion has a later one to be compared with."
     months = int(name.partition(".")[2])
-    cases, controls = table.outcomes_at(months)
-    if not controls.any():
+    if not layout.controls[HORIZONS.index(months)]:
         return f"No scan is followed for more than {months} months without a conversion."
-    if not cases.any():
+    if not layout.cases[HORIZONS.index(months)]:
         return f"No scan is followed by a conversion within {months} months."
-    return f"The validation patients gave no threshold for {months} months."
+    if name.startswith("balanced") and months not in calibration.thresholds:
+        return f"The validation patients gave no threshold for {months} months."
+    return f"Withheld: too few patients convert, or stay free, within {months} months."

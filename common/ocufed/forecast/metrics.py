@@ -8,19 +8,31 @@ import numpy as np
 from ocufed.forecast.tables import Table
 from ocufed.messages import Array
 
+type Factors = tuple[Array, Array]  # two vectors, whose inner product counts pairs of scans
+
 
 def concordance_index(table: Table) -> float:
     """Harrell's C. A conversion is compared with all later times, and censorings at its own."""
-    events, scans = table.events, table.events + table.censored
-    outlasting = scans.sum(axis=1, keepdims=True) - scans.cumsum(axis=1) + table.censored
-    pairs = events.sum(axis=0) @ outlasting.sum(axis=0)
-    return _ratio((events * _below(outlasting)).sum(), pairs)
+    return _ratio(np.dot(*concordant_pairs(table)), np.dot(*comparable_pairs(table)))
+
+
+def concordant_pairs(table: Table) -> Factors:
+    return table.events.ravel(), _below(_outlasting(table)).ravel()
+
+
+def comparable_pairs(table: Table) -> Factors:
+    return table.events.sum(axis=0), _outlasting(table).sum(axis=0)
 
 
 def auroc(table: Table, months: float) -> float:
     """The AUROC for conversion within `months`. Scans censored before then are left out."""
     cases, controls = table.outcomes_at(months)
-    return _ratio(cases @ _below(controls), cases.sum() * controls.sum())
+    return _ratio(np.dot(*ranked_pairs(cases, controls)), cases.sum() * controls.sum())
+
+
+def ranked_pairs(cases: Array, controls: Array) -> Factors:
+    """The pairs in which the case scores above the control, given both by score bin."""
+    return cases, _below(controls)
 
 
 def balanced_accuracy(table: Table, months: float, threshold: float) -> float:
@@ -78,6 +90,12 @@ def _balanced_accuracies(table: Table, months: float) -> Array:
     with np.errstate(invalid="ignore"):
         missed, cleared = cases.cumsum() / cases.sum(), controls.cumsum() / controls.sum()
     return ((1 - missed + cleared) / 2)[:-1]
+
+
+def _outlasting(table: Table) -> Array:
+    """Count the scans that a conversion in each time bin is compared with, by score bin."""
+    scans = table.events + table.censored
+    return scans.sum(axis=1, keepdims=True) - scans.cumsum(axis=1) + table.censored
 
 
 def _below(counts: Array) -> Array:

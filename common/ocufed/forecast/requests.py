@@ -10,15 +10,17 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from ocufed.forecast.calibration import Curves
+from ocufed.forecast.calibration import RISK_GROUPS, Curves
 from ocufed.forecast.config import MAX_PAIRS, LossWeights, OwnLosses
-from ocufed.forecast.evaluation import NAMES, REPLICATES, ForecastMetrics, Shifts, Tables
+from ocufed.forecast.evaluation import ForecastMetrics
 from ocufed.forecast.metadata import Adjustment, ForecastMetadata, Label
-from ocufed.forecast.tables import SCORE_GRID, TRAINING_BINS, Bins
+from ocufed.forecast.tables import TRAINING_BINS
+from ocufed.forecast.tallies import Layout, Overview, Tallies, Weighting
 from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Array, Attachments, Release, Request, Sums
 from ocufed.model.architecture import Architecture
 from ocufed.optimisation import MAX_STEPS, Optimiser, Weight
+from ocufed.products import no_factors
 from ocufed.records import Share, added_later
 from ocufed.scans import Modality
 from ocufed.splits import Split
@@ -27,16 +29,21 @@ NONE = np.array(0)
 ALARMS = ("collapsed", "lost the order of visits")
 # A score less the scanner's median, over the typical distance from that median.
 STANDARD_SCORES = np.arange(-3.0, 7)
+CURVE_EDGES = 48  # of the score, at which a site may end a step of a curve
+CURVE_MONTHS = np.arange(0, 121, 6)
 
 
 @dataclass(frozen=True)
 class Census(Sums):
-    """Counts of training patients and eyes. A site with differential privacy counts only itself."""
+    """Counts of training patients and eyes. A site with differential privacy counts only itself.
+
+    A site with too few patients for a figure, but enough for a weight update, gives fixed counts.
+    """
 
     patients: Array
     labelled_eyes: Array
     unlabelled_eyes: Array
-    converters: Array
+    converters: Array  # a lower bound
     private_sites: Array  # that have budget left
     private_outcomes: Array  # those of them that have an outcome sheet to train on
 
@@ -79,6 +86,7 @@ class SumMoments(NetworkRequest[Moments, Release]):
     """Asks for the moments from which the first round solves the hyperplane in closed form."""
 
     label_free: bool
+    ridge: float = Field(gt=0, le=1000)  # of the solution, times the mean diagonal of Σ d dᵀ
 
     def zeros(self, attachments: Attachments) -> Moments:
         size = self.architecture.features
@@ -123,18 +131,26 @@ class Train(NetworkRequest[Update, Release]):
 
 @dataclass(frozen=True)
 class Counts(Sums):
-    scans: Array  # on TRAINING_BINS
-    converters: Array
+    """A table for calibration, and the pairs for a CcI. No site's own table can be read from it."""
+
+    scans: Array  # on TRAINING_BINS, drawn from a few statistics of each site
+    converters: Array  # a lower bound
+    concordant: Array  # pairs, as `products.factors`
+    comparable: Array
 
 
 class Validate(NetworkRequest[Counts, Release]):
-    """Asks for the count table of the validation or training patients with outcomes."""
+    """Asks for the `Counts` of the validation or training patients with outcomes.
+
+    A site with too few validation patients counts them among its training patients.
+    """
 
     part: Literal["validation", "training"] = "validation"
     rough: bool = False  # from one triplet a scan, which is enough to compare rounds
 
     def zeros(self, attachments: Attachments) -> Counts:
-        return Counts(np.zeros(TRAINING_BINS.shape, np.int64), NONE)
+        scores, times, _ = shape = TRAINING_BINS.shape
+        return Counts(np.zeros(shape), NONE, no_factors(1, scores * times), no_factors(1, times))
 
 
 class ComparisonRequest[S: Sums, R: Release](NetworkRequest[S, R]):
@@ -189,43 +205,58 @@ class EvaluationRequest[S: Sums, R: Release](Request[S, R]):
         return self.metadata.architecture.modality
 
 
-@dataclass(frozen=True)
-class Histogram(Sums):
-    counts: Array  # of unconverted scans, on SCORE_GRID
+class LocateScores(EvaluationRequest[Overview, Release]):
+    """Asks for the `Overview` from which the bins are placed."""
+
+    def zeros(self, attachments: Attachments) -> Overview:
+        none = np.zeros(len(HORIZONS), np.int64)
+        return Overview(NONE, np.array(0.0), np.array(0.0), NONE, none, none)
 
 
-class LocateScores(EvaluationRequest[Histogram, Release]):
-    """Asks for a histogram of the scores, so that bins can be placed at their quantiles."""
+class Tabulate(EvaluationRequest[Tallies, ForecastMetrics]):
+    """Asks for `Tallies`. With the weighting "scans", it also asks for the site's own metrics."""
 
-    def zeros(self, attachments: Attachments) -> Histogram:
-        return Histogram(np.zeros(len(SCORE_GRID) + 1, np.int64))
+    layout: Layout
+    weighting: Weighting = "scans"
 
-
-class Tabulate(EvaluationRequest[Tables, ForecastMetrics]):
-    """Asks for the count tables, and for the site's own metrics."""
-
-    bins: Bins
-
-    def zeros(self, attachments: Attachments) -> Tables:
-        shape, none = self.bins.shape, np.array(0)
-        return Tables(np.zeros(shape, np.int64), np.zeros(shape), none, none)
+    def zeros(self, attachments: Attachments) -> Tallies:
+        return Tallies.zeros(self.layout, self.weighting, self.metadata.calibration)
 
     def parse_release(self, text: str) -> ForecastMetrics:
         return ForecastMetrics.model_validate_json(text)
 
 
-class Resample(EvaluationRequest[Shifts, Release]):
-    """Asks how far each pooled metric moves in a bootstrap of the site's patients.
+class Resample(Tabulate):
+    """Asks for the replicates that give the intervals."""
 
-    The attachment `pooled` is the total table on these coarse bins. A table for each resample would
-    let the coordinator tell patients apart, so only the changes in the metrics leave the site.
-    """
+    weighting: Literal["replicates"] = "replicates"
 
-    bins: Bins
 
-    def zeros(self, attachments: Attachments) -> Shifts:
-        shape = REPLICATES, len(NAMES)
-        return Shifts(np.zeros(shape), np.zeros(shape, np.int64))
+@dataclass(frozen=True)
+class CurveSteps(Sums):
+    """Sums over steps of the curves, each of which holds enough patients of one site."""
+
+    # By horizon, and by score bin. The last three put each step in the bin of its mean score.
+    cases: Array
+    controls: Array
+    scans: Array
+    predicted: Array  # the rate, times `scans`
+    observed: Array  # likewise
+    # By risk group. The last two are estimates for each span between CURVE_MONTHS.
+    group_scans: Array
+    free: Array  # the scans that have not converted when the span begins
+    converting: Array
+
+
+class DrawCurves(EvaluationRequest[CurveSteps, Release]):
+    """Asks for the steps of the ROC, calibration and Kaplan-Meier curves."""
+
+    layout: Layout
+
+    def zeros(self, attachments: Attachments) -> CurveSteps:
+        by_score = np.zeros((5, len(HORIZONS), CURVE_EDGES + 1))
+        by_time = np.zeros((2, len(RISK_GROUPS), len(CURVE_MONTHS) - 1))
+        return CurveSteps(*by_score, *(np.zeros(len(RISK_GROUPS)), *by_time))
 
 
 class Adaptation(Release):
@@ -329,6 +360,7 @@ REQUESTS = (
     LocateScores,
     Tabulate,
     Resample,
+    DrawCurves,
     DescribeAdaptation,
     SumGradients,
     MeasureSpread,

@@ -1,4 +1,4 @@
-"""Scans counted by score, time and event. Tables add up over sites, and give every metric."""
+"""Scans counted by score, time and event. A site computes its sums from such tables."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -64,7 +64,10 @@ class Bins(Record):
 SCORE_GRID = 2 * np.sinh(np.linspace(-5, 5, 8001))
 
 # Every horizon is an edge, and each list is part of the one before it.
-FINE_MONTHS = np.concatenate([np.arange(0, 48, 0.5), np.arange(48, 120), np.arange(120, 361, 3)])
+FINEST_MONTHS = np.concatenate(
+    [np.arange(0, 48, 0.125), np.arange(48, 120, 0.25), np.arange(120, 361, 0.75)]
+)
+FINE_MONTHS = FINEST_MONTHS[::4]
 MONTHS = np.concatenate([np.arange(0, 48), np.arange(48, 121, 3)])
 COARSE_MONTHS = np.concatenate([np.arange(0, 36, 3), np.arange(36, 121, 12)])
 
@@ -102,18 +105,6 @@ class Table:
         """Count by score bin the scans that convert within `months`, and those known not to."""
         end = self.bins.time_bin(months) + 1
         return self.events[:, :end].sum(axis=1), self.counts[:, end:].sum(axis=(1, 2))
-
-    def coarsened(self, bins: Bins) -> Table:
-        """The same scans on `bins`, whose edges are some of this table's."""
-        scores = np.append(0, np.searchsorted(self.bins.scores, bins.scores) + 1)
-        times = np.append(0, np.searchsorted(self.bins.months, bins.months) + 1)
-        return Table(bins, np.add.reduceat(np.add.reduceat(self.counts, scores), times, axis=1))
-
-    def between(self, low: float, high: float) -> Table:
-        """The scans whose score is above `low` and up to `high`."""
-        inside = np.append(-np.inf, self.bins.scores) >= low
-        inside &= np.append(self.bins.scores, np.inf) <= high
-        return Table(self.bins, self.counts * inside[:, None, None])
 
 
 def quantiles(edges: Array | tuple[float, ...], counts: Array, shares: Array) -> Array:

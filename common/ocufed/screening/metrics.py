@@ -9,29 +9,32 @@ from pydantic import Field, NonNegativeInt
 from scipy.special import logsumexp
 
 from ocufed.messages import Array, Release, Sums
+from ocufed.products import factors
 from ocufed.records import Record, Share, Words
 from ocufed.screening.classes import MAX_CLASSES, ClassName
 
 # The edges of the bins of a class's log-odds against the rest, finest around even odds.
-ODDS_EDGES = np.sinh(np.linspace(-5, 5, 255))
+ODDS_EDGES = np.sinh(np.linspace(-5, 5, 1023))
 
 
 @dataclass(frozen=True)
 class Tallies(Sums):
     confusion: Array  # (true class, predicted class)
-    odds: Array  # (class, whether the image is of that class, bin)
+    ranked: Array  # by class: the pairs in which its image has the higher odds, as `factors`
     patients: Array
+    uncounted: Array  # sites with too few patients to say how many
 
     @classmethod
     def of(cls, logits: Array, labels: Array, patients: int) -> Self:
         count = logits.shape[1]
         confusion = np.zeros((count, count), np.int64)
         np.add.at(confusion, (labels, logits.argmax(axis=1)), 1)
-        odds = np.zeros((count, 2, len(ODDS_EDGES) + 1), np.int64)
+        controls, cases = odds = np.zeros((2, count, len(ODDS_EDGES) + 1))
         for at in range(count if len(labels) else 0):
             log_odds = logits[:, at] - logsumexp(np.delete(logits, at, axis=1), axis=1)
-            np.add.at(odds[at], (1 * (labels == at), np.searchsorted(ODDS_EDGES, log_odds)), 1)
-        return cls(confusion, odds, np.array(patients))
+            np.add.at(odds[:, at], (1 * (labels == at), np.searchsorted(ODDS_EDGES, log_odds)), 1)
+        below = controls.cumsum(axis=1) - controls / 2  # pairs in one bin count half
+        return cls(confusion, factors(cases, below), np.array(patients), np.array(0))
 
 
 class ClassMetrics(Record):
@@ -62,9 +65,10 @@ class ScreeningMetrics(Release):
 
 
 def summarise(tallies: Tallies, classes: Sequence[str]) -> ScreeningMetrics:
+    """Compute the metrics from a total, or from one site's `opened` tallies."""
     images = tallies.confusion.sum(axis=1)
     if not images.any():
-        return ScreeningMetrics(reason="No test patient has an image of these classes.")
+        return ScreeningMetrics(reason="No site has enough test patients in any of these classes.")
     each = {name: _against_rest(tallies, at) for at, name in enumerate(classes) if images[at]}
 
     def mean(metric: str) -> float | None:
@@ -79,7 +83,7 @@ def summarise(tallies: Tallies, classes: Sequence[str]) -> ScreeningMetrics:
         specificity=mean("specificity"),
         ppv=mean("ppv"),
         auc=mean("auc"),
-        patients=int(tallies.patients),
+        patients=None if tallies.uncounted else int(tallies.patients),
         images=int(images.sum()),
         classes=each,
         reason=None if len(each) > 1 else "Specificity and AUC need test images of two classes.",
@@ -87,15 +91,14 @@ def summarise(tallies: Tallies, classes: Sequence[str]) -> ScreeningMetrics:
 
 
 def _against_rest(tallies: Tallies, at: int) -> ClassMetrics:
-    confusion, (controls, cases) = tallies.confusion, tallies.odds[at]
+    confusion = tallies.confusion
     hits, actual, called = confusion[at, at], confusion[at].sum(), confusion[:, at].sum()
     others = confusion.sum() - actual
-    ordered = cases @ (controls.cumsum() - controls / 2)  # pairs in one bin count half
     return ClassMetrics(
         images=int(actual),
         sensitivity=hits / actual,
         specificity=1 - (called - hits) / others if others else None,
         ppv=hits / max(called, 1),
         f1=2 * hits / (actual + called),
-        auc=ordered / (actual * others) if others else None,
+        auc=tallies.ranked[at] / (actual * others) if others else None,
     )

@@ -16,7 +16,6 @@ from ocufed.screening.gaussians import ClassMoments
 from ocufed.screening.metrics import ScreeningMetrics, Tallies
 from ocufed.splits import Split
 
-TEMPERATURES = np.geomspace(0.25, 1024, 73)
 DISTANCE_EDGES = np.geomspace(1e-2, 1e8, 512)
 
 
@@ -32,7 +31,7 @@ class ImageCounts(Sums):
 
 
 class Offer(Release):
-    """The classes of which a site has enough patients."""
+    """The classes of which a site has enough training patients."""
 
     classes: Classes
 
@@ -104,8 +103,10 @@ class Comparison(Sums):
     hits: Array  # by class
     earlier_hits: Array  # by old class
     changes: Array  # Σ d dᵀ over patients, where d is the patient's lost hits by old class
-    log_loss: Array  # Σ −log p(y), by class and by TEMPERATURES
-    distances: Array  # to the nearest class, counted on DISTANCE_EDGES
+    temperature: (
+        Array  # the best at each site, times the curvature of its loss; then that curvature
+    )
+    distances: Array  # to the nearest class, smoothed, on DISTANCE_EDGES
 
 
 class CompareVersions(EncoderRequest[Comparison, Release]):
@@ -124,8 +125,8 @@ class CompareVersions(EncoderRequest[Comparison, Release]):
             hits=np.zeros(count, np.int64),
             earlier_hits=np.zeros(self.old, np.int64),
             changes=np.zeros((self.old, self.old)),
-            log_loss=np.zeros((count, len(TEMPERATURES))),
-            distances=np.zeros(len(DISTANCE_EDGES) + 1, np.int64),
+            temperature=np.zeros(2),
+            distances=np.zeros(len(DISTANCE_EDGES) + 1),
         )
 
 

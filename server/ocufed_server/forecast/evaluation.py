@@ -1,25 +1,29 @@
-"""Scoring a forecast model across the sites, from summed count tables."""
+"""Scoring a forecast model across the sites, from their sums."""
 
-from dataclasses import replace
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
-from ocufed.forecast.calibration import RISK_GROUPS, Calibration
-from ocufed.forecast.evaluation import ForecastMetrics, coarse_bins, fine_bins, summarise
-from ocufed.forecast.metrics import kaplan_meier, observed_rate, predicted_rate
+from ocufed.forecast.calibration import RISK_GROUPS
+from ocufed.forecast.evaluation import ForecastMetrics, summarise
 from ocufed.forecast.model import Model
-from ocufed.forecast.requests import LocateScores, Resample, ScorePrivately, Tabulate
-from ocufed.forecast.tables import Table
+from ocufed.forecast.requests import (
+    CURVE_MONTHS,
+    CurveSteps,
+    DrawCurves,
+    LocateScores,
+    Resample,
+    ScorePrivately,
+    Tabulate,
+)
+from ocufed.forecast.tallies import Layout
 from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Federation
 from ocufed.records import Record
 
-STEP_MONTHS = 3
-ROC_POINTS = 21
 FORECAST_BANDS = (0.02, 0.1, 0.25, 0.5)
 ATTEMPTS = 3
+TOO_FEW = "no outcomes for these patients, or has them for fewer than its minimum (10 by default)"
 
 
 class KaplanMeier(Record):
@@ -38,53 +42,39 @@ class CalibrationPoint(Record):
     observed: float
 
 
-def kaplan_meier_by_group(table: Table, calibration: Calibration) -> dict[str, KaplanMeier]:
-    months = np.array(table.bins.months)
+def kaplan_meier_by_group(steps: CurveSteps) -> dict[str, KaplanMeier]:
+    """Return the curve of each risk group of which some site has enough patients."""
     curves = {}
-    for name, group in zip(RISK_GROUPS, _cut(table, *calibration.group_edges), strict=True):
-        converted = kaplan_meier(group)[:-1]
-        shown = (months % STEP_MONTHS == 0) & ~np.isnan(converted)
-        curves[name] = KaplanMeier(
-            scans=int(group.unconverted.sum()),
-            months=months[shown].tolist(),
-            converted=converted[shown].tolist(),
-        )
+    rows = zip(RISK_GROUPS, steps.group_scans, steps.free, steps.converting, strict=True)
+    for name, scans, free, converting in rows:
+        if spans := np.count_nonzero(free):
+            converted = 1 - np.cumprod(1 - converting[:spans] / free[:spans])
+            months = CURVE_MONTHS[: spans + 1].tolist()
+            curves[name] = KaplanMeier(scans=round(scans), months=months, converted=[0, *converted])
     return curves
 
 
-def calibration_by_horizon(
-    table: Table, calibration: Calibration
-) -> dict[int, list[CalibrationPoint]]:
-    """Compare forecast and observed rates in bands. Bands without enough follow-up are left out."""
-    points: dict[int, list[CalibrationPoint]] = {months: [] for months in HORIZONS}
-    edges = np.array([-np.inf, *table.bins.scores, np.inf])
-    for months in HORIZONS:
-        forecast = calibration.curves.probability(table.bins.centres, months)
-        for band in _cut(table, *edges[np.searchsorted(forecast, FORECAST_BANDS)]):
-            observed = observed_rate(band, months)
-            if not np.isnan(observed):
-                scans, predicted = int(band.unconverted.sum()), predicted_rate(band, forecast)
-                point = CalibrationPoint(scans=scans, predicted=predicted, observed=observed)
-                points[months].append(point)
+def calibration_by_horizon(steps: CurveSteps) -> dict[int, list[CalibrationPoint]]:
+    """Compare forecast and observed rates in bands. A step lies in the band of its mean."""
+    points = {}
+    for months, *sums in zip(HORIZONS, steps.scans, steps.predicted, steps.observed, strict=True):
+        band = np.searchsorted(FORECAST_BANDS, sums[1] / sums[0].clip(1))
+        points[months] = [
+            CalibrationPoint(scans=round(n), predicted=predicted / n, observed=observed / n)
+            for n, predicted, observed in zip(*(np.bincount(band, e) for e in sums), strict=True)
+            if n
+        ]
     return points
 
 
-def roc_by_horizon(table: Table) -> dict[int, list[tuple[float, float]]]:
-    """False and true positive rates, at a few thresholds, so that no step is one scan's."""
+def roc_by_horizon(steps: CurveSteps) -> dict[int, list[tuple[float, float]]]:
+    """False and true positive rates at the edges of the score bins."""
     curves = {}
-    for months in HORIZONS:
-        cases, controls = (
-            np.append(0, counts[::-1].cumsum()) for counts in table.outcomes_at(months)
-        )
-        if cases[-1] and controls[-1]:
-            rates = np.column_stack([controls / controls[-1], cases / cases[-1]])
-            shown = np.searchsorted(rates.sum(axis=1), np.linspace(0, 2, ROC_POINTS))
-            curves[months] = rates[np.unique(shown)].tolist()
+    for months, cases, controls in zip(HORIZONS, steps.cases, steps.controls, strict=True):
+        counts = np.column_stack([controls, cases])[cases + controls > 0][::-1]
+        if counts.sum(axis=0).all():
+            curves[months] = [(0, 0), *(counts.cumsum(axis=0) / counts.sum(axis=0)).tolist()]
     return curves
-
-
-def _cut(table: Table, *edges: float) -> list[Table]:
-    return [table.between(low, high) for low, high in pairwise([-np.inf, *edges, np.inf])]
 
 
 class Evaluation(Record):
@@ -109,30 +99,31 @@ def evaluate(
     request_fields: dict[str, Any] = {"round": round, "metadata": metadata, "part": part}
     private = federation.ask(ScorePrivately(**request_fields), weights).releases
     located = federation.ask(LocateScores(**request_fields), weights)
-    if not located.sums.counts.any():
+    sites = dict.fromkeys(located.sites, ForecastMetrics.absent(f"The site has {TOO_FEW}."))
+    if not located.sums.scans:
         which = " without differential privacy" if private else ""
-        absent = ForecastMetrics.absent(f"No site{which} has outcomes for these patients.")
-        sites = dict.fromkeys(located.sites, absent) | dict(private)
-        return Evaluation(part=part, pooled=absent, sites=sites)
+        absent = ForecastMetrics.absent(f"Each site{which} has {TOO_FEW}.")
+        return Evaluation(part=part, pooled=absent, sites=sites | dict(private))
 
-    bins = fine_bins(located.sums.counts, metadata.calibration)
-    coarse = coarse_bins(bins, metadata.calibration)
-    for _ in range(ATTEMPTS):  # the resamples must come from the sites that filled the table
-        tabulated = federation.ask(Tabulate(bins=bins, **request_fields), weights)
-        table = Table(bins, tabulated.sums.scans)
-        pooled = {"pooled": table.coarsened(coarse).counts.ravel()}
-        resampled = federation.ask(Resample(bins=coarse, **request_fields), {**weights, **pooled})
-        shifts = resampled.sums
-        if resampled.sites == tabulated.sites:
+    request_fields["layout"] = layout = Layout.of(located.sums)
+    for _ in range(ATTEMPTS):  # all three must come from the same sites
+        scans = federation.ask(Tabulate(**request_fields), weights)
+        eyes = federation.ask(Tabulate(weighting="eyes", **request_fields), weights)
+        replicates = federation.ask(Resample(**request_fields), weights)
+        if scans.sites == eyes.sites == replicates.sites:
             break
-    else:
-        shifts = replace(shifts, undefined=shifts.undefined + 1)
+    pooled = summarise(scans.sums, eyes.sums, replicates.sums, layout, metadata.calibration)
+    if not scans.sites == eyes.sites == replicates.sites:
+        unsteady = {"intervals.cindex": "Sites kept dropping out while the model was scored."}
+        reasons = pooled.reasons | unsteady
+        pooled = pooled.changed(intervals=None, one_scan_per_eye=None, reasons=reasons)
 
+    steps = federation.ask(DrawCurves(**request_fields), weights).sums
     return Evaluation(
         part=part,
-        pooled=summarise(tabulated.sums, bins, shifts, metadata.calibration),
-        sites=dict(sorted({**tabulated.releases, **private}.items())),
-        roc=roc_by_horizon(table),
-        calibration=calibration_by_horizon(table, metadata.calibration),
-        kaplan_meier=kaplan_meier_by_group(table, metadata.calibration),
+        pooled=pooled,
+        sites=dict(sorted({**sites, **scans.releases, **private}.items())),
+        roc=roc_by_horizon(steps),
+        calibration=calibration_by_horizon(steps),
+        kaplan_meier=kaplan_meier_by_group(steps),
     )

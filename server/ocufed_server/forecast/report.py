@@ -26,6 +26,11 @@ PURPOSES = {
     "fundus": "For research: from one fundus photograph, the probability of the event in the "
     "sites' outcome sheets",
 }
+COARSE_CURVES = (
+    "Each step of a curve holds enough patients of one site to keep them private, and the ROC "
+    "curve is smoothed within its steps. A small study's curves are therefore coarse or missing. A "
+    "site with only one or two conversions in a risk group is left out of that group's curve."
+)
 SITES_A_TABLE = 3  # on the terminal
 LAST_MONTH = 48
 LEARNING = {
@@ -49,6 +54,7 @@ def report_section(forecast: Evaluation | None, training: Training | None) -> Re
             results(forecast, sites, in_full=True),
             *notes,
             pooled_curves(forecast),
+            Paragraph(COARSE_CURVES, "note"),
         ]
         groups = [*batched(sites, SITES_A_TABLE, strict=False)] or [()]
         terminal = [*(results(forecast, each, in_full=False) for each in groups), *notes, *warnings]
@@ -211,7 +217,7 @@ def pooled_curves(forecast: Evaluation) -> list[Chart]:
                 for point in zip(curve.months, curve.converted, strict=True)
                 if point[0] <= LAST_MONTH
             ],
-            "steps",
+            "dotted",
         )
         for group, curve in forecast.kaplan_meier.items()
     ]

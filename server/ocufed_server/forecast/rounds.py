@@ -11,7 +11,6 @@ import torch
 from ocufed.errors import UserError
 from ocufed.forecast.calibration import UNFITTED, calibrate
 from ocufed.forecast.config import ForecastConfig
-from ocufed.forecast.metrics import concordance_index
 from ocufed.forecast.model import Network, ParallelHyperplanes
 from ocufed.forecast.requests import (
     ALARMS,
@@ -85,7 +84,9 @@ class Round:
 
     def _solve(self) -> tuple[Array, RoundReport]:
         """Solve the hyperplane in closed form, from the sites' moments."""
-        request = SumMoments(label_free=self.settings.forecast.adapt, **self.request_fields)
+        request = SumMoments(
+            label_free=self.settings.forecast.adapt, ridge=RIDGE, **self.request_fields
+        )
         total = self.federation.ask(request, self.weights.attach(self.weights.latest))
         network = Network.blank(self.progress.architecture)
         unflatten(self.weights.latest, network.branch())
@@ -152,15 +153,13 @@ class Round:
     def _validate(self, branch: Array, round: int) -> Validation:
         request = Validate(rough=True, **self.request_fields)
         total = self.federation.ask(request, self.weights.attach(branch))
-        table = Table(TRAINING_BINS, total.sums.scans)
-        cindex = concordance_index(table)
-        if math.isnan(cindex):
+        if not total.sums.comparable.any():
             inherited = None if self.progress.labelled else self.progress.reference.calibration
             return Validation(round=round, calibration=inherited, sites=total.sites)
         return Validation(
             round=round,
-            calibration=calibrate(table),
-            cindex=cindex,
+            calibration=calibrate(Table(TRAINING_BINS, total.sums.scans)),
+            cindex=(total.sums.concordant / total.sums.comparable).item(),
             sites=total.sites,
             converters=int(total.sums.converters),
         )

@@ -29,7 +29,7 @@ from ocufed_server.forecast.progress import (
     to_float16,
 )
 from ocufed_server.forecast.report import report_section
-from ocufed_server.forecast.rounds import NO_OUTCOMES, Round
+from ocufed_server.forecast.rounds import Round
 from ocufed_server.results.metrics import Metrics, Training
 from ocufed_server.results.report import ReportSection
 from ocufed_server.strategy import Strategy
@@ -243,5 +243,9 @@ def _calibrated(federation: Federation, progress: Progress, weights: Attachments
         return calibrate(table)
     training = federation.ask(Validate(part="training", **progress.request_fields()), weights).sums
     if not validation.converters + training.converters:
-        raise UserError(NO_OUTCOMES)
+        raise UserError(
+            "The model can't be calibrated. No site is answering that has a conversion, and "
+            "outcomes for its minimum of patients (10 by default) outside the test patients. Run "
+            "again when one is back, add patients, or lower 'split.test' in study.yaml."
+        )
     return calibrate(table, Table(TRAINING_BINS, training.scans))

@@ -67,9 +67,9 @@ class Increment:
         encoder = Backbone.blank(self.architecture).load(**self.weights)
         compared = self._compare(head, features)
         if not (compared.images.any() or counted.private_sites):
-            raise UserError(
-                f"No validation patient has images of {', '.join(self.classes)}. Add more "
-                "patients, or raise 'split.validation' in study.yaml."
+            note(
+                "No site has enough validation patients in any class (3 by default), so this "
+                "version is not checked for damage, and its probabilities are rough."
             )
         return Screener(encoder, head, features, self._metadata(compared, features))
 
@@ -150,10 +150,10 @@ class Increment:
             recall=validation.recalls(compared, self.classes),
             damage=validation.damage(compared, self.classes, self.config),
         )
-        if compared.images.any():
+        if compared.temperature.all():
             temperature = validation.temperature(compared)
             familiar = validation.familiar_distance(compared)
-        else:  # only private sites took part, so the Gaussians are all there is to go by
+        else:  # no site could validate, so the Gaussians are all there is to go by
             temperature, familiar = max(_margin(features) / MARGIN, 1), 2 * len(features.covariance)
         return ScreeningMetadata(
             architecture=self.architecture,
@@ -212,9 +212,9 @@ def count_images(
             hint = f" Did you mean {nearest[0]}?" if nearest else ""
             raise UserError(
                 f"None of {', '.join(total.sites)} offers the class {name}.{hint} On offer: "
-                f"{', '.join(offered) or 'none'}. A site offers a class once it has 3 patients in "
-                "it and 10 in all, or enough to stand out from its privacy noise. "
-                "Check the name, and that the class's site is connected."
+                f"{', '.join(offered) or 'none'}. A site offers a class once it has 3 training "
+                "patients in it and 10 patients in all, or enough to stand out from its privacy "
+                "noise. Check the name, and that the class's site is connected."
             )
         if not images:
             raise UserError(

@@ -100,7 +100,7 @@ def screening_reasons(screening: ScreeningEvaluation) -> list[str]:
     """Why metrics are missing."""
     reasons = [f"{name}: {each.reason}" for name, each in _named_metrics(screening) if each.reason]
     if untested := [name for name in screening.classes if name not in screening.pooled.classes]:
-        reasons.append(f"No test patient has {', '.join(untested)}, so the means leave it out.")
+        reasons.append(f"No site has enough test patients with {', '.join(untested)} to show it.")
     return reasons
 
 

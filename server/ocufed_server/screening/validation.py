@@ -7,7 +7,7 @@ import numpy as np
 from ocufed.messages import Array
 from ocufed.screening.config import ScreeningConfig
 from ocufed.screening.model import Recall
-from ocufed.screening.requests import DISTANCE_EDGES, TEMPERATURES, Comparison
+from ocufed.screening.requests import DISTANCE_EDGES, Comparison
 
 BEYOND_CHANCE = 1.96  # standard deviations
 FAMILIAR_SHARE = 0.98
@@ -55,13 +55,8 @@ def damage(compared: Comparison, classes: Sequence[str], config: ScreeningConfig
 
 
 def temperature(compared: Comparison) -> float:
-    """Return the softmax temperature with the least log loss, with all classes weighing the same.
-
-    A small penalty on low temperatures keeps a faultless validation from claiming certainty.
-    """
-    seen = compared.images > 0
-    log_loss = (compared.log_loss[seen] / compared.images[seen, None]).mean(axis=0)
-    return float(TEMPERATURES[(log_loss + 1 / (compared.images.sum() * TEMPERATURES)).argmin()])
+    """Return the mean of the sites' best temperatures, weighted by how sure each is of its own."""
+    return float(compared.temperature[0] / compared.temperature[1])
 
 
 def familiar_distance(compared: Comparison) -> float:

@@ -9,15 +9,18 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from ocufed.forecast import metrics
 from ocufed.forecast.calibration import calibrate
-from ocufed.forecast.evaluation import fine_bins
-from ocufed.forecast.tables import TRAINING_BINS, Table
+from ocufed.forecast.evaluation import NAMES
+from ocufed.forecast.tables import TRAINING_BINS
+from ocufed.forecast.tallies import Layout, Overview, Tallies
 from ocufed.forecast.time import DAYS_A_MONTH
 from ocufed.messages import Array
+from ocufed.products import opened
 from ocufed.splits import Split, patient_hash
 from ocufed_client.forecast.scores import Scored
+from ocufed_client.forecast.tallies import overview, tallies
 from ocufed_client.forecast.visits import Visits
+from ocufed_client.privacy.settings import DEFAULT_POLICY
 from ocufed_sim.experiments.comparison import cindex, paired_difference
 from ocufed_sim.experiments.cox import cox_coefficients, harrells_cindex
 from ocufed_sim.experiments.markdown import markdown_table, publish
@@ -115,22 +118,24 @@ def _cox_scores(study: Study, split: Split) -> Array:
 
 
 def _gaps(study: Study) -> Iterator[float]:
-    """Yield how far our metrics, from the sites' summed tables, lie from the usual ones."""
+    """Yield how far our metrics, from the sites' sums, lie from the usual ones."""
     scores, visits = _cox_scores(study, Split()), study.visits
     sites = [
         Scored(visits[study.site == s], scores[study.site == s]) for s in np.unique(study.site)
     ]
     calibration = calibrate(Scored(visits, scores).table(TRAINING_BINS))
-    bins = fine_bins(reduce(np.add, (site.histogram().counts for site in sites)), calibration)
-    table = Table(bins, reduce(np.add, (site.table(bins).counts for site in sites)))
-    yield metrics.concordance_index(table) - harrells_cindex(scores, visits.days, visits.event)
+    sites = [site[~site.visits.converted] for site in sites]
+    layout = Layout.of(reduce(Overview.plus, (overview(site, DEFAULT_POLICY) for site in sites)))
+    sums = (tallies(site, layout, "scans", calibration, DEFAULT_POLICY) for site in sites)
+    ours = dict(zip(NAMES, opened(reduce(Tallies.plus, sums)).values(calibration)[0], strict=True))
+    yield ours["cindex"] - harrells_cindex(scores, visits.days, visits.event)
 
     aurocs, accuracies = [], []
     for months, threshold in calibration.thresholds.items():
         within = visits.days <= months * DAYS_A_MONTH
         known = visits.event | ~within
-        aurocs.append(metrics.auroc(table, months) - roc_auc_score(within[known], scores[known]))
+        aurocs.append(ours[f"auroc.{months}"] - roc_auc_score(within[known], scores[known]))
         usual = balanced_accuracy_score(within[known], scores[known] > threshold)
-        accuracies.append(metrics.balanced_accuracy(table, months, threshold) - usual)
+        accuracies.append(ours[f"balanced_accuracy.{months}"] - usual)
     yield max(aurocs, key=abs)
     yield max(accuracies, key=abs)

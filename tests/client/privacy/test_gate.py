@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from ocufed.messages import Array, Release, Request, Sums
+from ocufed.messages import Array, Release, Reply, Request, Sums
 from ocufed.splits import Split, patient_hash
 from ocufed_client.privacy import gaussian
 from ocufed_client.privacy.budget import Budget
@@ -15,6 +15,7 @@ from ocufed_client.privacy.settings import Policy, Privacy
 
 SPLIT, EIGHT = Split(), Privacy(epsilon=8)
 IDS = [f"patient {number}" for number in range(40)]
+HASHES = np.array([patient_hash(each) for each in IDS])
 TRAINING = [each for each in IDS if SPLIT.holds("training", patient_hash(each))]
 
 
@@ -70,10 +71,73 @@ def test_the_same_question_is_paid_for_once_and_a_spent_budget_gives_zeros(tmp_p
 
 
 def test_a_private_site_never_runs_an_exact_handler(tmp_path):
-    exact = {SumHeights: lambda *_: Heights(np.ones(2))}
-    gates = Gate(), Gate(budget=Budget(EIGHT, tmp_path, "heights", 1))
-    totals = [gate.answer(SumHeights(round=1), {}, exact, {}).sums.total.sum() for gate in gates]
-    assert totals == [2, 0]
+    def total(gate):
+        def exact(*_):
+            gate.admit("heights", HASHES, IDS, SPLIT, "training")
+            return Heights(np.ones(2))
+
+        return gate.answer(SumHeights(round=1), {}, {SumHeights: exact}, {}).sums.total.sum()
+
+    assert [total(Gate()), total(Gate(budget=Budget(EIGHT, tmp_path, "heights", 1)))] == [2, 0]
+
+
+@pytest.mark.parametrize("patients", [None, 9])
+def test_an_exact_answer_without_admitted_patients_is_withheld(patients):
+    def exact(*_):
+        if patients:
+            gate.admit("heights", HASHES[:patients], IDS, SPLIT, "all")
+        return Reply(Heights(np.ones(2)), Release())
+
+    gate = Gate()
+    reply = gate.answer(SumHeights(round=1), {}, {SumHeights: exact}, {})
+    assert not reply.sums.total.any() and reply.release is reply.protection is None
+
+
+def reply_to(gate, ids, values, request=None):
+    given = Contributions(ids, {"total": values}, {"total": 1}, SPLIT, "all", share=1)
+    request = request or SumHeights(round=1)
+    return gate.answer(request, {}, {}, {type(request): lambda *_: given})
+
+
+def test_a_new_tasks_rare_cell_is_left_out_of_every_value():
+    values = np.column_stack([np.ones(40), np.arange(40) == 7])
+    reply = reply_to(Gate(), IDS, values)
+    assert reply.sums.total.tolist() == [39, 0] and reply.patients == {"contributions: all": 39}
+
+
+def test_a_new_tasks_totals_never_differ_by_one_patient():
+    gate = Gate()
+    counts = [reply_to(gate, IDS[:n], np.ones((n, 2))).sums.total[0] for n in (30, 31, 29, 40)]
+    assert counts == [30, 30, 20, 40]
+
+
+def test_a_new_tasks_outer_products_of_few_records_are_withheld():
+    class SumProducts(Request[Heights, Release]):
+        def zeros(self, attachments):
+            return Heights(np.zeros((15, 15)))
+
+    x = np.random.default_rng(0).normal(size=(40, 15))
+    products, request = x[:, :, None] * x[:, None, :], SumProducts(round=1)
+    assert not reply_to(Gate(), IDS[:12], products[:12], request).sums.total.any()
+    assert reply_to(Gate(), IDS, products, request).sums.total == pytest.approx(x.T @ x)
+
+
+def test_a_mechanism_without_noise_keeps_the_minimums_too():
+    def released(rows):
+        def compute(mechanism):
+            return {"total": mechanism.for_others().sum(rows, 1, 1)}
+
+        def handler(*_):
+            sums = gate.release((), "heights", SPLIT, "all", 1, compute)
+            return sums and Heights(**sums)
+
+        return gate.answer(SumHeights(round=1), {}, {}, {SumHeights: handler}).sums.total.tolist()
+
+    gate, rows = Gate(), np.column_stack([np.ones(40), np.arange(40) < 2])
+    gate.everyone = HASHES
+    assert released(rows) == [40, 0] and released(rows[:9]) == [0, 0]
+    gate.everyone = HASHES[1:]
+    assert released(rows[1:]) == [0, 0]
 
 
 def test_a_third_task_counts_towards_epsilon_even_after_it_is_removed(tmp_path):

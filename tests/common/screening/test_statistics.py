@@ -9,6 +9,7 @@ from scipy.special import softmax
 from sklearn import metrics
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from ocufed.products import opened
 from ocufed.screening.gaussians import ClassMoments, Gaussians, logits
 from ocufed.screening.metrics import Tallies, summarise
 
@@ -52,7 +53,7 @@ def test_pooled_figures_are_those_of_the_pooled_rows(seed):
     scores, labels, sites = draw(seed, 3)
     first, second = (Tallies.of(scores[at], labels[at], 7) for at in sites)
     total, called = first.plus(second), scores.argmax(axis=1)
-    figures = summarise(total, CLASSES)
+    figures = summarise(opened(total), CLASSES)
     ppv, recall, f1, _ = metrics.precision_recall_fscore_support(labels, called, average="macro")
     specificity = np.mean([metrics.recall_score(labels != at, called != at) for at in range(3)])
     assert (total.confusion == metrics.confusion_matrix(labels, called)).all()
@@ -64,8 +65,8 @@ def test_pooled_figures_are_those_of_the_pooled_rows(seed):
 
 
 def test_what_cannot_be_estimated_is_none_with_a_reason():
-    one_class = summarise(Tallies.of(np.eye(3), np.zeros(3, int), 3), CLASSES)
+    one_class = summarise(opened(Tallies.of(np.eye(3), np.zeros(3, int), 3)), CLASSES)
     assert one_class.macro_recall == pytest.approx(1 / 3) and list(one_class.classes) == ["oct/a"]
     assert one_class.auc is None and "two classes" in one_class.reason
     empty = summarise(Tallies.of(np.empty((0, 3)), np.empty(0, int), 0), CLASSES)
-    assert empty.accuracy is None and "No test patient" in empty.reason
+    assert empty.accuracy is None and "enough test patients" in empty.reason

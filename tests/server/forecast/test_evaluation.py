@@ -1,7 +1,5 @@
 """Pooled figures from the sites' summed replies, against oracles that see every row."""
 
-from functools import reduce
-
 import numpy as np
 import pytest
 from lifelines import KaplanMeierFitter
@@ -9,34 +7,25 @@ from lifelines.utils import concordance_index
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from ocufed.forecast.calibration import calibrate
-from ocufed.forecast.evaluation import Shifts, Tables, coarse_bins, fine_bins, summarise
-from ocufed.forecast.tables import TRAINING_BINS, Table
+from ocufed.forecast.tables import TRAINING_BINS
 from ocufed_client.forecast.scores import Scored
-from ocufed_client.privacy.settings import Policy
-from ocufed_server.forecast.evaluation import calibration_by_horizon, kaplan_meier_by_group
+from tests.scored_sites import evaluated
 from tests.visits import ageing_eyes
 
 
 class Study:
     """Three sites whose scanners shift the scores, so that cross-site pairs matter."""
 
-    def __init__(self, seed, eyes):
+    def __init__(self, seed, eyes, noise=2):
         rng = np.random.default_rng(seed)
-        visits, scores = ageing_eyes(rng, eyes, farthest=15, noise=2)
+        visits, scores = ageing_eyes(rng, eyes, farthest=15, noise=noise)
         site = visits.eye % 3
         scores = scores + 3 * site
         self.sites = [Scored(visits[site == at], scores[site == at]) for at in range(3)]
         self.calibration = calibrate(Scored(visits, scores).table(TRAINING_BINS))
         self.visits, self.scores = visits[~visits.converted], scores[~visits.converted]
-
-        self.bins = fine_bins(sum(s.histogram().counts for s in self.sites), self.calibration)
-        tables = reduce(Tables.plus, (site.tables(self.bins) for site in self.sites))
-        self.table = Table(self.bins, tables.scans)
-        coarse = self.table.coarsened(coarse_bins(self.bins, self.calibration))
-        shifts = reduce(
-            Shifts.plus, (s.resample(coarse, self.calibration, rng) for s in self.sites)
-        )
-        self.metrics = summarise(tables, self.bins, shifts, self.calibration)
+        self.evaluation = evaluated(self.sites, self.calibration)
+        self.metrics = self.evaluation.pooled
 
     def cindex(self, rows=slice(None)):
         return concordance_index(
@@ -84,37 +73,67 @@ def test_one_scan_an_eye_is_the_mean_of_the_papers_draws(study):
     assert study.metrics.one_scan_per_eye.cindex == pytest.approx(np.mean(draws), abs=0.005)
 
 
-def test_kaplan_meier_curves_by_risk_group_are_lifelines(study):
-    group = np.searchsorted(study.calibration.group_edges, study.scores)
-    curves = kaplan_meier_by_group(study.table, study.calibration)
-    for at, curve in enumerate(curves.values()):
-        visits = study.visits[group == at]
+@pytest.fixture(scope="module")
+def large():
+    """Its scores are noisy, so that every risk group has conversions at every site."""
+    return Study(3, 600, noise=12)
+
+
+def test_the_observed_rate_is_lifelines(large):
+    fitted = KaplanMeierFitter().fit(large.visits.days, large.visits.event)
+    for months, rate in large.metrics.observed_rate.items():
+        assert rate == pytest.approx(1 - fitted.predict(months * 30.4375), abs=0.002)
+
+
+def test_kaplan_meier_curves_by_risk_group_are_lifelines(large):
+    group = np.searchsorted(large.calibration.group_edges, large.scores)
+    assert len(large.evaluation.kaplan_meier) == 3
+    for at, curve in enumerate(large.evaluation.kaplan_meier.values()):
+        visits = large.visits[group == at]
         expected = 1 - KaplanMeierFitter().fit(visits.days, visits.event).predict(730.5)
         assert curve.scans == len(visits)
         assert curve.converted[curve.months.index(24)] == pytest.approx(expected, abs=0.005)
 
 
 def test_calibration_bands_hold_every_scan_and_its_forecast(study):
-    points = calibration_by_horizon(study.table, study.calibration)[12]
+    points = study.evaluation.calibration[12]
     assert sum(point.scans for point in points) == len(study.visits)
     forecasts = study.calibration.curves.probability(study.scores, 12)
     total = sum(point.scans * point.predicted for point in points)
     assert total == pytest.approx(forecasts.sum(), rel=0.01)
 
 
-def test_a_site_withholds_figures_that_rest_on_few_patients(study):
-    visits, scores = ageing_eyes(np.random.default_rng(0), 9, farthest=3)
-    own = Scored(visits, scores).own_metrics(
-        study.bins, study.calibration, np.random.default_rng(0), Policy()
-    )
-    assert own.cindex is None and own.patients is None
-    assert "fewer than 10 patients" in own.reasons["cindex"]
+def test_the_roc_curve_has_the_area_that_is_reported(large):
+    false, true = np.array(large.evaluation.roc[24]).T
+    assert np.trapezoid(true, false) == pytest.approx(large.metrics.auroc[24], abs=0.02)
+
+
+def test_a_site_with_few_patients_is_in_no_figure(study):
+    few = Scored(*ageing_eyes(np.random.default_rng(0), 9, farthest=3))
+    evaluation = evaluated([*study.sites, few], study.calibration)
+    own = evaluation.sites.pop("site 3")
+    assert own.cindex is None and own.patients is None and "fewer than" in own.reasons["cindex"]
+    assert evaluation == study.evaluation
+
+
+def test_two_conversions_give_no_figure_alone_and_still_count_in_the_pooled_one(study):
+    visits, scores = ageing_eyes(np.random.default_rng(0), 30, farthest=6)
+    converters = np.unique(visits.eye[visits.event & ~visits.converted])
+    two = Scored(visits, scores)[~np.isin(visits.eye, converters[2:]) & ~visits.converted]
+    alone = evaluated([two], study.calibration)
+    assert alone.pooled.predicted_rate[24] and alone.pooled.converters is None
+    assert {alone.pooled.cindex, alone.pooled.auroc[24], alone.pooled.observed_rate[24]} == {None}
+    assert not (alone.roc or alone.calibration[24])
+
+    pooled = evaluated([*study.sites, two], study.calibration).pooled
+    ours, theirs = ((of.visits.days, -of.scores, of.visits.event) for of in (study, two))
+    expected = concordance_index(*map(np.append, ours, theirs, strict=True))
+    assert pooled.cindex == pytest.approx(expected, abs=0.002)
+    assert pooled.converters == study.metrics.converters, "a difference gives no withheld count"
 
 
 def test_what_cannot_be_estimated_says_why(study):
     visits, scores = ageing_eyes(np.random.default_rng(0), 60, farthest=6)
-    short = visits.days < 500
-    scored = Scored(visits[short], scores[short])
-    own = scored.own_metrics(study.bins, study.calibration, np.random.default_rng(0), Policy())
+    own = evaluated([Scored(visits, scores)[visits.days < 500]], study.calibration).sites["site 0"]
     assert own.auroc[12] is not None and own.auroc[24] is None
     assert "more than 24 months" in own.reasons["auroc.24"]

@@ -257,10 +257,10 @@ def test_a_round_that_is_worse_on_validation_patients_is_not_chosen(
         hyperplane(change, request.architecture)[:] = -2 * reply.sums.weight * w
         return Reply(replace(reply.sums, change=change))
 
-    labelled = {
-        name: Altered(responders[name], reverse_the_risk) for name in ("vienna", "moorfields")
-    }
-    settings = changed(settings, start_from=finished, forecast={"rounds": 1})
+    hospitals = (Hospital(name, responders[name].cohort, True) for name in ("vienna", "moorfields"))
+    labelled = {each.name: Altered(each.client(tmp_path), reverse_the_risk) for each in hospitals}
+    ten_to_validate = {"test": 0.15, "validation": 0.4}
+    settings = changed(settings, start_from=finished, forecast={"rounds": 1}, split=ten_to_validate)
     model, progress = study(labelled, settings, tmp_path)
     assert progress.rounds[0].validation_cindex < 0.5 < progress.best.cindex
     assert same_weights(model, load_model(finished))

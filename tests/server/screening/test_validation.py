@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from ocufed.screening.config import QUICK
-from ocufed.screening.requests import TEMPERATURES, Comparison
+from ocufed.screening.requests import Comparison
+from ocufed_client.screening.client import weighted_temperature
 from ocufed_server.screening import validation
 
 
@@ -52,9 +53,7 @@ def test_the_temperature_undoes_overconfidence():
     rng = np.random.default_rng(0)
     true = rng.normal(0, 2, (5000, 3))
     labels = rng.multinomial(1, softmax(true, axis=1)).argmax(axis=1)
-    log_loss = [
-        np.bincount(labels, -log_softmax(8 * true / each, axis=1)[np.arange(5000), labels])
-        for each in TEMPERATURES
-    ]
-    sums = replace(compared(np.bincount(labels), [[0, 0, 0]]), log_loss=np.transpose(log_loss))
+    sites = np.split(np.arange(5000), [300, 2000])
+    total = sum(weighted_temperature(8 * true[rows], labels[rows]) for rows in sites)
+    sums = replace(compared(np.bincount(labels), [[0, 0, 0]]), temperature=total)
     assert validation.temperature(sums) == pytest.approx(8, rel=0.13)

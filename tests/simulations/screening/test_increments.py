@@ -134,6 +134,15 @@ def test_ten_images_of_a_class_are_enough(study, tmp_path):
     write_images(site, {"fundus/dr": 5, "oct/normal": 5})
     study.sites.pop("south")
     study.join(site)
+    with pytest.raises(UserError, match="once it has 3 training patients"):  # it has one
+        study.add("fundus/dr")
+
+    write_images(site, {"fundus/dr": 20})
+    patients = sorted(site.glob("images/fundus/dr/*"))
+    training = [each for each in patients if Split().holds("training", patient_hash(each.name))]
+    for patient in set(patients) - set(training[:5]):
+        shutil.rmtree(patient)
+    study.join(site)
     study.add("fundus/dr")
     write_images(tmp_path / "unseen", {"fundus/dr": 5})
     assert {row["class"] for row in study.screen(tmp_path / "unseen")} == {"fundus/dr"}

@@ -1,0 +1,83 @@
+"""A site's sums for the pooled metrics, and its own metrics. Its count tables stay here."""
+
+import hashlib
+
+import numpy as np
+
+from ocufed.forecast.calibration import Calibration
+from ocufed.forecast.evaluation import ForecastMetrics, summarise
+from ocufed.forecast.tallies import (
+    PERTURBATION,
+    REPLICATES,
+    Layout,
+    Overview,
+    Tallies,
+    Weighting,
+    tally,
+)
+from ocufed.forecast.time import HORIZONS
+from ocufed.products import opened
+from ocufed_client.forecast.admission import at_least
+from ocufed_client.forecast.scores import Scored
+from ocufed_client.privacy.settings import Policy
+
+# The fields of `Tallies` that make one ratio.
+RATIOS = ("concordant", "comparable"), ("ranked", "classified", "compared"), ("means",)
+
+
+def overview(scored: Scored, policy: Policy) -> Overview:
+    """Summarise scans that have not converted."""
+    visits, scores, enough = scored.visits, scored.scores, policy.min_events
+    return Overview(
+        scans=np.array(len(visits)),
+        scores=np.array(scores.sum()),
+        squares=np.array(scores @ scores),
+        converting=np.array(at_least(visits.converting(), enough)),
+        cases=np.array([min(visits.converting(months), enough) for months in HORIZONS]),
+        controls=np.array([min(visits.followed(months), enough) for months in HORIZONS]),
+    )
+
+
+def tallies(
+    scored: Scored, layout: Layout, weighting: Weighting, calibration: Calibration, policy: Policy
+) -> Tallies:
+    """Tally scans that have not converted, less the metrics with too few pooled conversions."""
+    visits, rng = scored.visits, _secret_generator(scored)
+    weights = [scored.eye_weights() if weighting == "eyes" else np.ones(len(visits))]
+    if weighting == "replicates":
+        patient = np.unique(visits.patient, return_inverse=True)[1]
+        moves = rng.normal(0, PERTURBATION, (REPLICATES, visits.patients))
+        weights = list(1 + (moves - moves.mean(axis=1, keepdims=True))[:, patient])
+    (by_time, by_score), shown = (
+        layout.bins(weighting, calibration),
+        layout.shown(policy.min_events),
+    )
+    draws = [
+        tally(scored.table(by_time, each), scored.table(by_score, each), calibration, shown)
+        for each in weights
+    ]
+    fields = {}
+    # Each metric gets its own order of the draws, so they show its variance and no covariance.
+    for names in RATIOS:
+        order = rng.random((1, len(draws), *draws[0][names[0]].shape[1:-1], 1)).argsort(axis=1)
+        for name in names:
+            fields[name] = np.take_along_axis(np.stack([e[name] for e in draws], 1), order, axis=1)
+    converters = visits.converters * (visits.converting() >= policy.min_events)
+    return Tallies(**fields, patients=np.array(visits.patients), converters=np.array(converters))
+
+
+def own_metrics(scored: Scored, calibration: Calibration, policy: Policy) -> ForecastMetrics:
+    """The metrics of a study in which this site is alone."""
+    layout = Layout.of(overview(scored, policy))
+    scans, eyes, replicates = (
+        opened(tallies(scored, layout, weighting, calibration, policy))
+        for weighting in ("scans", "eyes", "replicates")
+    )
+    return summarise(scans, eyes, replicates, layout, calibration)
+
+
+def _secret_generator(scored: Scored) -> np.random.Generator:
+    """Seed from the patients' data, so that a rerun agrees and the coordinator can't undo it."""
+    columns = scored.visits.patient_hash, scored.visits.days, scored.scores
+    seed = hashlib.sha256(b"".join(each.tobytes() for each in columns)).digest()
+    return np.random.default_rng(int.from_bytes(seed))
