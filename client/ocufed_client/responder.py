@@ -79,4 +79,7 @@ class Responder:
         if not (privacy := self.site.settings.privacy):
             return PrivacySpent(reason="The site takes part without differential privacy.")
         epsilon = Ledger.read(self.site.state).epsilon(privacy.delta)
-        return PrivacySpent(epsilon=epsilon, delta=privacy.delta, budget=privacy.epsilon)
+        simulated = self.site.state != self.site.folder / "state"
+        return PrivacySpent(
+            epsilon=epsilon, delta=privacy.delta, budget=privacy.epsilon, simulated=simulated
+        )

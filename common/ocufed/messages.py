@@ -115,6 +115,7 @@ class PrivacySpent(Release):
     delta: NonNegativeFloat | None = None
     budget: NonNegativeFloat | None = None
     reason: Words | None = None
+    simulated: bool = False  # if so, the ledger covers one output folder of `simulate` alone
 
 
 class ReportPrivacy(Request[Sums, PrivacySpent]):

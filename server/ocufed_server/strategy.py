@@ -12,6 +12,7 @@ from ocufed.messages import Array, Federation
 from ocufed.model.file import Section, model_bytes
 from ocufed.records import Record
 from ocufed.settings import StudySettings
+from ocufed_server.protection import RecordingFederation
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.results.report import ReportSection, write_report
 
@@ -29,7 +30,7 @@ type RoundCallback = Callable[[int, Mapping[str, float]], object]
 class Study:
     """A running study: its sites and settings, and the results that its tasks have so far."""
 
-    federation: Federation
+    federation: RecordingFederation
     settings: StudySettings
     folder: Path
     on_round: RoundCallback | None = None
@@ -40,6 +41,7 @@ class Study:
     def save_model(self) -> bytes:
         """Write the model file, and return its bytes."""
         write_atomically(self.folder / MODEL_FILE, content := model_bytes(self.sections))
+        self.federation.model_saved(content)
         return content
 
     def show_progress(self, status: str, metrics: Metrics | None = None) -> None:

@@ -1,19 +1,22 @@
 """A study from start to finish: each task's strategy in turn, then the results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ocufed.errors import UserError
-from ocufed.messages import DeliverModel, Federation, PrivacySpent, ReportPrivacy
+from ocufed.messages import DeliverModel, Federation, ReportPrivacy
 from ocufed.model.file import read_sections
 from ocufed.settings import StudySettings
 from ocufed.tasks import BUILT_IN, load_task
 from ocufed.terminal import note
+from ocufed_server.forecast.progress import CHECKPOINT_FILE
+from ocufed_server.protection import ProtectionLog, RecordingFederation, Use
 from ocufed_server.results.metrics import Metrics
+from ocufed_server.results.privacy import SitePrivacy, site_privacy
 from ocufed_server.results.report import print_results, write_report
-from ocufed_server.screening.strategy import ScreeningStrategy
+from ocufed_server.screening.strategy import VERSIONS_FOLDER, ScreeningStrategy
 from ocufed_server.strategy import (
     METRICS_FILE,
     MODEL_FILE,
@@ -32,11 +35,13 @@ def run_study(
     on_round: RoundCallback | None = None,
 ) -> Metrics:
     """Train or resume, then evaluate, write the results into `folder` and deliver the model."""
-    study = Study(federation, settings, folder, on_round)
-    strategies = {
-        name: load_task(name).strategy_class()(study) for name in (*BUILT_IN, *settings.tasks)
-    }
-    working = {name: each for name, each in strategies.items() if each.has_work()}
+    study = Study(_recording(federation, settings, folder), settings, folder, on_round)
+    strategies, working = {}, {}
+    for name in (*BUILT_IN, *settings.tasks):
+        study.federation.begin(name, "training")
+        strategies[name] = load_task(name).strategy_class()(study)
+        if strategies[name].has_work():
+            working[name] = strategies[name]
     if not working:
         raise UserError(" ".join(filter(None, (each.why_idle() for each in strategies.values()))))
     return _run(study, working)
@@ -46,7 +51,8 @@ def add_classes(
     federation: Federation, settings: StudySettings, folder: Path, classes: Sequence[str]
 ) -> Metrics:
     """Run one more increment of screening. The other tasks and their metrics are carried over."""
-    study, file = Study(federation, settings, folder), folder / MODEL_FILE
+    recording = _recording(federation, settings, folder).begin("screening", "training")
+    study, file = Study(recording, settings, folder), folder / MODEL_FILE
     for name, section in read_sections(file).items() if file.exists() else ():
         if name != "screening":
             section.require_current_preparation()
@@ -62,11 +68,13 @@ def add_classes(
 
 def evaluate_model(federation: Federation, model_file: Path, out: Path) -> Metrics:
     """Score any model file on the patients that its study kept for testing."""
-    metrics = Metrics()
-    for name, section in read_sections(model_file).items():
+    metrics, sections = Metrics(), read_sections(model_file)
+    recording = RecordingFederation(federation, _log_of(model_file), None)
+    for name, section in sections.items():
         strategy = load_task(name).strategy_class()
-        metrics = metrics.with_task(name, strategy.evaluate(federation, section, 0))
-    metrics = metrics.changed(privacy=_privacy(federation, 0))
+        evaluation = strategy.evaluate(recording.begin(name, "evaluation"), section, 0)
+        metrics = metrics.with_task(name, evaluation)
+    metrics = metrics.changed(privacy=_privacy(federation, 0, recording.log, sections))
     metrics.write(out)
     print_results(metrics)
     return metrics
@@ -75,12 +83,16 @@ def evaluate_model(federation: Federation, model_file: Path, out: Path) -> Metri
 def _run(study: Study, strategies: Mapping[str, Strategy]) -> Metrics:
     federation, folder = study.federation, study.folder
     for name, strategy in strategies.items():
+        federation.begin(name, "training")
         study.sections[name] = section = strategy.train()
         model = study.save_model()
-        evaluation = strategy.evaluate(federation, section, study.rounds)
+        evaluation = strategy.evaluate(federation.begin(name, "evaluation"), section, study.rounds)
         study.metrics = study.metrics.with_task(name, evaluation)
 
-    metrics = study.metrics.changed(privacy=_privacy(federation, study.rounds))
+    log = federation.log
+    if log.unrecorded and not study.settings.start_from:
+        log = _with_private_past(log, study.metrics)
+    metrics = study.metrics.changed(privacy=_privacy(federation, study.rounds, log, study.sections))
     metrics.write(folder / METRICS_FILE)
     write_report(folder / REPORT_FILE, metrics)
     federation.ask(DeliverModel(round=study.rounds), {"model": np.frombuffer(model, np.uint8)})
@@ -91,5 +103,46 @@ def _run(study: Study, strategies: Mapping[str, Strategy]) -> Metrics:
     return metrics
 
 
-def _privacy(federation: Federation, round: int) -> dict[str, PrivacySpent]:
-    return dict(federation.ask(ReportPrivacy(round=round), {}).releases)
+def _privacy(
+    federation: Federation, round: int, log: ProtectionLog, tasks: Collection[str]
+) -> dict[str, SitePrivacy]:
+    statements = federation.ask(ReportPrivacy(round=round), {}).releases
+    return {site: site_privacy(site, spent, log, tasks) for site, spent in statements.items()}
+
+
+def _recording(
+    federation: Federation, settings: StudySettings, folder: Path
+) -> RecordingFederation:
+    """Go on with the study's log of protection. A new one starts from that of `start_from`."""
+    if not (log := ProtectionLog.read(folder)):
+        first = settings.start_from
+        log = _log_of(first) if first and first.is_file() else ProtectionLog()
+        files = {"forecast": CHECKPOINT_FILE, "screening": VERSIONS_FOLDER}
+        begun = [task for task, file in files.items() if (folder / file).exists()]
+        if (folder / MODEL_FILE).exists():
+            begun += read_sections(folder / MODEL_FILE)
+        log = log.changed(unrecorded=tuple(dict.fromkeys([*log.unrecorded, *begun])))
+    return RecordingFederation(federation, log, folder)
+
+
+def _log_of(model: Path) -> ProtectionLog:
+    return ProtectionLog.beside(model) or ProtectionLog(unrecorded=tuple(read_sections(model)))
+
+
+def _with_private_past(log: ProtectionLog, metrics: Metrics) -> ProtectionLog:
+    """Fill in the log of a study that began without one, where all its sites were private."""
+    training, screening = metrics.training, metrics.screening
+    if not (training and training.architecture.private):
+        return log
+    if any(each.noised_sites < len(each.sites) for each in training.rounds):
+        return log
+    private = {
+        site: Use(protection="differential privacy") for e in training.rounds for site in e.sites
+    }
+    known = ["forecast"]
+    if screening and all(private.keys() >= set(each.sites) for each in screening.increments):
+        validated = (of.images for each in screening.increments for of in each.recall.values())
+        known += [] if any(validated) else ["screening"]
+    for task in set(known) & set(log.unrecorded):
+        log = log.with_step(task, "training", private | log.uses.get(task, {}).get("training", {}))
+    return log.changed(unrecorded=tuple(task for task in log.unrecorded if task not in known))

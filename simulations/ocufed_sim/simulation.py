@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from inspect import getfile
 from itertools import count
@@ -16,9 +16,11 @@ from ocufed.scans import Modality
 from ocufed.settings import StudySettings
 from ocufed.terminal import note
 from ocufed_client.responder import Responder
+from ocufed_client.screening.collection import LabelledImage
 from ocufed_client.site import named_folder, open_site
 from ocufed_server.forecast.progress import CHECKPOINT_FILE, settings_to_resume
 from ocufed_server.forecast.strategy import study_modality
+from ocufed_server.protection import PROTECTION_FILE
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.screening.strategy import VERSIONS_FOLDER
 from ocufed_server.strategy import RESULT_FILES, RoundCallback
@@ -109,12 +111,20 @@ def _fingerprint(sites: Mapping[str, Responder], settings: StudySettings) -> str
         if responder.site.scan_sheets():  # there, a scanner's name can change without the pixels
             scanners = [scan.scanner for eye in responder.cohort.eyes for scan in eye.scans]
             digest.update(repr(scanners).encode())
-        images = [
-            (one.label, one.patient_id, one.fingerprint) for one in responder.collection.images
-        ]
-        digest.update(repr(images).encode())
+        digest.update(repr(_distinct(responder.collection.images)).encode())
     increments = settings.screening.increments
     return digest.hexdigest() + "".join(f"\n{json.dumps(added)}" for added in increments)
+
+
+def _distinct(images: Sequence[LabelledImage]) -> list[tuple[str, str, str]]:
+    """List each image once, and none that has two classes.
+
+    A private site keeps such copies, but the fingerprints of stored studies were made without them.
+    """
+    copies = defaultdict(list)
+    for one in images:
+        copies[one.fingerprint].append((one.label, one.patient_id, one.fingerprint))
+    return [same[0] for same in copies.values() if len({label for label, *_ in same}) == 1]
 
 
 def _is_same_study(out: Path, fingerprint: str) -> bool:
@@ -124,7 +134,7 @@ def _is_same_study(out: Path, fingerprint: str) -> bool:
 
 
 def _set_aside_study(out: Path) -> None:
-    files = (*RESULT_FILES, CHECKPOINT_FILE, VERSIONS_FOLDER)
+    files = (*RESULT_FILES, CHECKPOINT_FILE, PROTECTION_FILE, VERSIONS_FOLDER)
     if found := [name for name in files if (out / name).exists()]:
         aside = next(path for n in count(1) if not (path := out / f"earlier-{n}").exists())
         aside.mkdir()

@@ -14,7 +14,12 @@ from ocufed.records import Record
 from ocufed.splits import Part, Split
 from ocufed.tensor_files import Format
 from ocufed_client.privacy.gaussian import Mechanism
-from ocufed_client.privacy.ledger import NAMING_SHARE_OF_DELTA, Ledger, precision_of
+from ocufed_client.privacy.ledger import (
+    NAMING_SHARE_OF_DELTA,
+    RELEASES_FOLDER,
+    Ledger,
+    precision_of,
+)
 from ocufed_client.privacy.settings import Privacy
 
 log = logging.getLogger(__name__)
@@ -62,7 +67,21 @@ class Budget:
         arrays = {name: np.asarray(array, order="C") for name, array in released.items()}
         write_atomically(self._file(key), RELEASE.to_bytes(Record(), arrays))
 
+    def claim(self, vague: tuple[object, ...], key: tuple[object, ...]) -> bool:
+        """Whether the release under `vague`, a key that leaves something out, answers `key`.
+
+        It answers the first key that asks, and no other.
+        """
+        claim, name = self._state / "claims" / self._file(vague).stem, self._file(key).stem
+        if self._file(vague).exists() and not claim.exists():
+            write_atomically(claim, name.encode())
+        return claim.exists() and claim.read_text() == name
+
     def _file(self, key: tuple[object, ...]) -> Path:
         # Sites find what they have paid for by this text, so no repr in it may ever change.
         name = repr((self._ledger_id, self._privacy, self._task, *key))
-        return self._state / "released" / f"{hashlib.sha256(name.encode()).hexdigest()}.safetensors"
+        return (
+            self._state
+            / RELEASES_FOLDER
+            / f"{hashlib.sha256(name.encode()).hexdigest()}.safetensors"
+        )

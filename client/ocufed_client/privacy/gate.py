@@ -130,13 +130,14 @@ class Gate:
         compute: Callable[[Mechanism], Arrays],
         keep: float = 0,
         needs: Collection[str] = (),
+        again: bool = False,
     ) -> Arrays | None:
         """Return what `compute` makes with the site's mechanism, or None if the budget is spent.
 
         `compute` may add up only patients of `part`. A private site charges them `share` of the
         budget that they have left beyond `keep`, and stores the arrays under `key`. A later call
-        with that key gets them for free if they include the names in `needs`. Otherwise the site
-        pays again, and adds the new arrays to the stored ones.
+        with that key gets them for free if they include the names in `needs`. Otherwise, or with
+        `again`, the site pays again and adds the new arrays to the stored ones.
 
         Any other site returns None where a sum has too few patients. Unless the handler has called
         `admit`, it also does while some patient of `part` would be held back.
@@ -144,7 +145,7 @@ class Gate:
         if not self._budget:
             return self._exactly(compute, purpose, split, part)
         known = self._budget.recall(key)
-        if known is not None and known.keys() >= set(needs):
+        if known is not None and known.keys() >= set(needs) and not again:
             return known
         if mechanism := self._budget.spend(purpose, split, part, share, keep):
             known = (known or {}) | compute(mechanism)
@@ -154,6 +155,10 @@ class Gate:
     def released(self, key: tuple[object, ...]) -> Arrays:
         """Return the arrays that are stored under `key`, if any."""
         return (self._budget and self._budget.recall(key)) or {}
+
+    def claim(self, vague: tuple[object, ...], key: tuple[object, ...]) -> tuple[object, ...]:
+        """Return `key`, or `vague` if an earlier ocufed stored the release under that one."""
+        return vague if self._budget and self._budget.claim(vague, key) else key
 
     def left(self, split: Split, part: Part) -> float:
         """The share of the task's budget that the patients of `part` have left."""

@@ -6,6 +6,7 @@ person may have other ids in the scans and in the images, so all tasks' charges 
 
 import math
 import secrets
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -19,10 +20,12 @@ from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.records import Record
 from ocufed.splits import Part, Split
+from ocufed_client.privacy import audit
 from ocufed_client.privacy.opacus_parts import delta_eps_mu, eps_from_mu
 from ocufed_client.privacy.settings import Privacy
 
-LEDGER_FILE = "ledger.json"
+LEDGER_FILE, RELEASES_FOLDER = "ledger.json", "released"
+COPY_FILE = "ledger-copy.json"  # in the site's folder, so that it outlives the state folder
 # The rest of δ covers the naming of scanners, which may happen in each of at most 100 charges.
 GAUSSIAN_SHARE_OF_DELTA, NAMING_SHARE_OF_DELTA = 0.9, 0.001
 
@@ -43,10 +46,27 @@ class Ledger(Record):
 
     @classmethod
     def read(cls, state: Path) -> Ledger:
-        """Read the site's ledger, or create it if there is none."""
-        path = state / LEDGER_FILE
-        if not path.exists():
-            cls().write(state)
+        """Read the site's ledger. A new one is made only if nothing shows earlier spending."""
+        path, copy = state / LEDGER_FILE, _copy_of(state)
+        copied = cls._parse(copy) if copy and copy.exists() else None
+        ledger = cls._parse(path) if path.exists() else None
+        if copied and (not ledger or ledger.charges[: len(copied.charges)] != copied.charges):
+            raise UserError(
+                f"{path} is missing, or lacks charges that the site has made, so nothing is "
+                f"released. To recover, copy {copy} to {path}."
+            )
+        if not ledger and _has_spent(state):
+            raise UserError(
+                f"{path} is missing, but the site has spent privacy budget, so nothing is "
+                "released. Restore it from a backup. If there is none, your data protection "
+                f"officer may grant a new budget: then move {state} away, and keep it."
+            )
+        if not ledger:
+            (ledger := cls()).write(state)
+        return ledger
+
+    @classmethod
+    def _parse(cls, path: Path) -> Ledger:
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValueError as error:
@@ -60,7 +80,10 @@ class Ledger(Record):
         return FileLock(state / f"{LEDGER_FILE}.lock")
 
     def write(self, state: Path) -> None:
-        write_atomically(state / LEDGER_FILE, self.model_dump_json(indent=1).encode())
+        write_atomically(state / LEDGER_FILE, content := self.model_dump_json(indent=1).encode())
+        if self.charges and (copy := _copy_of(state)):
+            with suppress(OSError):  # the site's folder may be read-only
+                write_atomically(copy, content, mode=0o600)
 
     def charged(self, **charge: object) -> Ledger:
         new = Charge.model_validate({"time": datetime.now(UTC), **charge})
@@ -82,6 +105,19 @@ class Ledger(Record):
     def epsilon(self, delta: float) -> float:
         """The ε of the patient on whom most was spent, over every task that was ever charged."""
         return epsilon_of(sum(self.spent_by_task().values()), delta)
+
+
+def _copy_of(state: Path) -> Path | None:
+    """Where the ledger's copy goes. A simulation's state lies outside the site, and has none."""
+    return state.with_name(COPY_FILE) if state.name == "state" else None
+
+
+def _has_spent(state: Path) -> bool:
+    """Whether the state folder shows a release under differential privacy."""
+    entries = (entry for entry in audit.entries(state) if entry)
+    return any((state / RELEASES_FOLDER).glob("*")) or any(
+        entry.protection == "differential privacy" for entry in entries
+    )
 
 
 def epsilon_of(precision: float, delta: float) -> float:

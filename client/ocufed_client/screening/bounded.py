@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ocufed.messages import Array, Attachments, Reply
+from ocufed.messages import Array, Attachments, Reply, digest
 from ocufed.screening.gaussians import ClassMoments, logits
 from ocufed.screening.metrics import ScreeningMetrics
 from ocufed.screening.requests import (
@@ -36,7 +36,7 @@ class BoundedAnswers:
         self._images, self._extractor, self._gate = images, extractor, gate
 
     def count(self, request: CountImages, _: Attachments) -> Reply[ImageCounts, Offer]:
-        held = self._patients(request)
+        held = self._patients(request, request.missing)
         counts = np.array([held.get(name, 0) for name in request.classes], np.int64)
         return Reply(ImageCounts(counts, np.array(int(counts.any()))), Offer(classes=tuple(held)))
 
@@ -87,7 +87,8 @@ class BoundedAnswers:
                 "tallies": tallies[tallies.sum(axis=1) * MOST_NOISE > mechanism.deviation(1, 1)]
             }
 
-        key = request.classes, split, fingerprint(request.architecture, weights)
+        headless = request.classes, split, fingerprint(request.architecture, weights)
+        key = self._gate.claim(headless, (*headless, digest(weights["head"])))
         released = self._gate.release(key, "evaluation", split, "test", EVALUATION_SHARE, compute)
         if not released:
             return ScreeningMetrics(reason="Withheld: the site's privacy budget is spent.")
@@ -99,11 +100,17 @@ class BoundedAnswers:
             reason="Noised, by patient, over the classes with enough test patients. Not pooled.",
         )
 
-    def _patients(self, request: ScreeningRequest[Any, Any]) -> dict[str, int]:
-        """Release each named class's count of training patients, if it exceeds the noise."""
+    def _patients(
+        self, request: ScreeningRequest[Any, Any], missing: Sequence[str] = ()
+    ) -> dict[str, int]:
+        """Release each named class's count of training patients, if it exceeds the noise.
+
+        A class that had none may have come since. It is counted again beside any new class, which
+        costs nothing more, and when the coordinator finds it `missing` at every site.
+        """
         split, key = request.split, ("patients", request.split)
         counts = self._gate.released(key)
-        new = [name for name in request.classes if name not in counts]
+        new = [name for name in request.classes if not counts.get(name)]
 
         def compute(mechanism: Mechanism) -> Arrays:
             examples = Examples.of(self._images, new, split, "training")
@@ -113,13 +120,11 @@ class BoundedAnswers:
             clear = found * (found > CLEAR_OF_NOISE * mechanism.deviation(1, 1))
             return dict(zip(new, clear.round(), strict=True))
 
-        if new:
-            counts = (
-                self._gate.release(
-                    key, "counting", split, "training", COUNTING_SHARE, compute, needs=new
-                )
-                or {}
+        if any(name not in counts or name in missing for name in new):
+            release = self._gate.release(
+                key, "counting", split, "training", COUNTING_SHARE, compute, again=True
             )
+            counts = release or counts
         return {name: int(count) for name, count in sorted(counts.items()) if count}
 
 

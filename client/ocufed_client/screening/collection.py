@@ -68,14 +68,15 @@ def load_collection(site: Site) -> Collection:
 
     entries = store.update({path: stamps[path] for path in filed})
     site.drop_page_older_than(site.pictures_file)
-    copies: dict[str, list[LabelledImage]] = defaultdict(list)
+    copies: dict[tuple[str, str], list[LabelledImage]] = defaultdict(list)
     for entry in entries:
         label, patient = filed[entry.path]
         if entry.reason or not label.startswith(entry.modality or ""):
             skipped.append(Skipped(entry.path, entry.reason or OTHER_MODALITY))
         else:
             image = LabelledImage(entry.path, entry.key, label, patient, entry.fingerprint)
-            copies[entry.fingerprint].append(image)
+            # Under differential privacy, one patient's files must not decide about another's.
+            copies[entry.fingerprint, patient if site.settings.privacy else ""].append(image)
 
     images = []
     for same in copies.values():

@@ -20,6 +20,7 @@ from ocufed.messages import Array, Sums
 from ocufed.products import factors, no_factors
 from ocufed.records import Record
 
+MEANS = 3  # metrics that are means of the sites' values
 REPLICATES = 200
 PERTURBATION = 0.1  # the standard deviation of a patient's weight in a replicate
 # In a small test set one tied pair is a large error, so it gets more bins.
@@ -110,7 +111,7 @@ class Tallies(Sums):
             no_factors(draws, horizons, ranks[0]),
             no_factors(draws, horizons, 2),
             no_factors(draws, horizons, 1),
-            np.zeros((2, draws, 3, horizons, 1)),
+            np.zeros((2, draws, MEANS, horizons, 1)),
             patients=np.array(0),
             converters=np.array(0),
         )

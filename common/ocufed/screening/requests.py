@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 from ocufed.messages import Array, Attachments, Release, Request, Sums
 from ocufed.model.architecture import Architecture
 from ocufed.optimisation import MAX_STEPS
-from ocufed.records import Share
+from ocufed.records import Share, added_later
 from ocufed.screening.classes import MAX_CLASSES, Classes
 from ocufed.screening.config import ContinualWeights
 from ocufed.screening.gaussians import ClassMoments
@@ -38,6 +38,8 @@ class Offer(Release):
 
 class CountImages(ScreeningRequest[ImageCounts, Offer]):
     """Asks for the number of training images in each class, and the classes that a site offers."""
+
+    missing: Classes = added_later(())  # that no site offers; a private site counts these afresh
 
     def zeros(self, attachments: Attachments) -> ImageCounts:
         return ImageCounts(np.zeros(len(self.classes), np.int64), np.array(0))

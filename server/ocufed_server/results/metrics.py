@@ -7,14 +7,16 @@ from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.forecast.metadata import Adjustment
 from ocufed.forecast.requests import Adaptation
-from ocufed.messages import PrivacySpent
 from ocufed.model.architecture import Architecture
 from ocufed.records import Record, added_later
 from ocufed.screening.model import IncrementReport
 from ocufed.tasks import BUILT_IN
 from ocufed_server.forecast.evaluation import Evaluation
 from ocufed_server.forecast.progress import Progress, RoundReport
+from ocufed_server.results.privacy import SitePrivacy
 from ocufed_server.screening.evaluation import ScreeningEvaluation
+
+FORMAT_VERSION = 2
 
 
 class Training(Record):
@@ -44,12 +46,12 @@ class Training(Record):
 class Metrics(Record):
     """The content of metrics.json. A built-in task's part is None if the model lacks the task."""
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     forecast: Evaluation | None = None
     training: Training | None = None  # of the forecast
     screening: ScreeningEvaluation | None = None
     kept_aside: IncrementReport | None = None  # the increment at which the study stopped
-    privacy: dict[str, PrivacySpent] = {}
+    privacy: dict[str, SitePrivacy] = {}
     tasks: dict[str, Any] = added_later({})  # the metrics of each task that is not built in
 
     def with_task(self, name: str, evaluation: Record) -> Self:
@@ -65,4 +67,5 @@ class Metrics(Record):
             raise UserError(f"{path} is missing or damaged. `server run` writes it.") from error
 
     def write(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json(indent=2).encode())
+        current = self.changed(format_version=FORMAT_VERSION)
+        write_atomically(path, current.model_dump_json(indent=2).encode())

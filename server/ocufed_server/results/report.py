@@ -9,10 +9,11 @@ from typing import Literal
 from ocufed.files import write_atomically
 from ocufed.pages.charts import Chart
 from ocufed.pages.rendering import render
-from ocufed.pages.tables import TextTable, number
+from ocufed.pages.tables import TextTable
 from ocufed.tasks import BUILT_IN, load_task
 from ocufed.terminal import stdout
 from ocufed_server.results.metrics import Metrics
+from ocufed_server.results.privacy import model_privacy, privacy_statements, privacy_table
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,14 @@ class ReportSection:
 
 def write_report(path: Path, metrics: Metrics, status: str = "Finished.") -> None:
     """Write one self-contained page."""
-    values = {"status": status, "sites": _sites(metrics), "sections": _sections(metrics)}
+    values = {
+        "status": status,
+        "sites": _sites(metrics),
+        "sections": _sections(metrics),
+        "protection": privacy_table(metrics.privacy),
+        "statements": [*privacy_statements(metrics.privacy)],
+        "model_privacy": model_privacy(metrics.privacy),
+    }
     write_atomically(path, render("ocufed_server.results", "report.html", **values))
 
 
@@ -54,9 +62,8 @@ def print_results(metrics: Metrics) -> None:
                 block.print()
             elif isinstance(block, Paragraph):
                 stdout.print(block.text, soft_wrap=True)
-    for name, spent in metrics.privacy.items():
-        if spent.epsilon is not None:
-            stdout.print(f"{name} has spent epsilon {spent.epsilon:.2f} of {spent.budget:g}.")
+    for statement in privacy_statements(metrics.privacy):
+        stdout.print(statement, soft_wrap=True)
 
 
 def _sections(metrics: Metrics) -> list[ReportSection]:
@@ -70,16 +77,10 @@ def _sites(metrics: Metrics) -> TextTable:
     names = set(metrics.privacy).union(*rounds, *increments)
 
     def row(name: str) -> list[str]:
-        spent = metrics.privacy.get(name)
-        privacy = "-" if spent is None else "not used"
-        if spent and spent.epsilon is not None:
-            privacy = (
-                f"ε = {spent.epsilon:.2f} of {number(spent.budget, '{:g}')}, δ = {spent.delta}"
-            )
         counts = (
             f"{sum(name in sites for sites in of)} of {len(of)}" for of in (rounds, increments)
         )
-        return [name, *counts, privacy]
+        return [name, *counts]
 
-    header = ["site", "forecast rounds", "increments", "differential privacy spent"]
-    return TextTable("Who took part, and the privacy spent", header, [*map(row, sorted(names))])
+    header = ["site", "forecast rounds", "increments"]
+    return TextTable("Who took part", header, [*map(row, sorted(names))])

@@ -204,7 +204,10 @@ def count_images(
     federation: Federation, classes: Sequence[str], split: Split, round: int
 ) -> ImageCounts:
     """The training images of each class. A class without any is an error."""
-    total = federation.ask(CountImages(round=round, classes=tuple(classes), split=split), {})
+    known = classes_on_offer(federation, split)
+    missing = [name for name in classes if name not in known]
+    request = CountImages(round=round, classes=classes, split=split, missing=missing)
+    total = federation.ask(request, {})
     offered = _offered(total)
     for name, images in zip(classes, total.sums.images, strict=True):
         if name not in offered:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,9 +13,10 @@ from scipy.stats import kstest
 
 from ocufed.errors import UserError
 from ocufed.splits import Split
+from ocufed_client.privacy import audit
 from ocufed_client.privacy.budget import Budget
 from ocufed_client.privacy.gaussian import Mechanism
-from ocufed_client.privacy.ledger import LEDGER_FILE, Ledger, precision_of
+from ocufed_client.privacy.ledger import COPY_FILE, LEDGER_FILE, Ledger, precision_of
 from ocufed_client.privacy.settings import Privacy
 
 EIGHT, SPLIT = Privacy(epsilon=8), Split()
@@ -116,3 +118,43 @@ def test_a_mechanism_gives_no_more_than_was_charged_and_clips_whatever_it_is_giv
     assert mechanism.sum(rows, bound=1, share=0.7) == pytest.approx([0.9, 0.8])
     with pytest.raises(RuntimeError):
         mechanism.sum(rows, bound=1, share=0.7)
+
+
+def spend_at(state):
+    budget = Budget(EIGHT, state, "forecast", 1)
+    budget.spend("x", SPLIT, "all", 0.5)
+    budget.remember(("x",), {"total": np.ones(1)})
+
+
+def test_a_site_that_lost_its_state_folder_refuses_until_the_copy_is_put_back(tmp_path):
+    spend_at(state := tmp_path / "state")
+    spent = Ledger.read(state)
+    shutil.rmtree(state)
+    with pytest.raises(UserError, match=f"To recover, copy .*{COPY_FILE}"):
+        Budget(EIGHT, state, "forecast", 1)
+    state.mkdir()
+    shutil.copy(tmp_path / COPY_FILE, state / LEDGER_FILE)
+    assert Ledger.read(state) == spent
+
+
+def test_a_ledger_from_an_old_backup_is_refused(tmp_path):
+    spend_at(state := tmp_path / "state")
+    backup = (state / LEDGER_FILE).read_bytes()
+    spend_at(state)
+    (state / LEDGER_FILE).write_bytes(backup)
+    with pytest.raises(UserError, match="lacks charges"):
+        Budget(EIGHT, state, "forecast", 1)
+
+
+@pytest.mark.parametrize("trace", ["releases", "audit log"])
+def test_without_a_copy_any_trace_of_spending_stops_a_new_ledger(tmp_path, trace):
+    running = Budget(EIGHT, tmp_path, "forecast", 1)
+    spend_at(tmp_path)
+    (tmp_path / LEDGER_FILE).unlink()
+    if trace == "audit log":
+        shutil.rmtree(tmp_path / "released")
+        fields = dict.fromkeys(("inquiry", "kind", "request", "outcome", "release"), "")
+        audit.record(tmp_path, "{}", {}, protection="differential privacy", **fields)
+    with pytest.raises(UserError, match="Restore it from a backup"):
+        running.spend("x", SPLIT, "all", 1)
+    assert not (tmp_path / LEDGER_FILE).exists()

@@ -253,8 +253,9 @@ def test_a_round_that_is_worse_on_validation_patients_is_not_chosen(
         if not isinstance(request, Train):
             return reply
         change = np.zeros_like(reply.sums.change)
-        w = hyperplane(weights["branch"], request.architecture)
+        w, beta = hyperplane(weights["branch"], request.architecture), -3
         hyperplane(change, request.architecture)[:] = -2 * reply.sums.weight * w
+        change[beta - len(w)] = -2 * reply.sums.weight * weights["branch"][beta - len(w)]
         return Reply(replace(reply.sums, change=change))
 
     hospitals = (Hospital(name, responders[name].cohort, True) for name in ("vienna", "moorfields"))
