@@ -133,6 +133,22 @@ def privacy(
 
 
 @cli.command()
+def membership(
+    out: Out,
+    folds: Annotated[int, typer.Option(min=1, max=5)] = 2,
+    patients: Annotated[int, typer.Option(min=30, max=100_000)] = 100,
+    epsilon: Annotated[float, typer.Option(min=0.1, max=100)] = 8,
+    preset: Preset = None,
+    config: Config = None,
+) -> None:
+    """Measure how well the model and the updates show who trained them, with and without ε."""
+    settings = load_settings(preset, config, default_preset="quick")
+    from ocufed_sim.experiments.membership import run_membership
+
+    run_membership(settings, folds, patients, epsilon, out)
+
+
+@cli.command()
 def survival(
     folder: Annotated[Path, typer.Argument(help="Holds pbcseq.csv and tcga_brca.csv.")], out: Out
 ) -> None:
