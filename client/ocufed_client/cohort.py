@@ -79,6 +79,8 @@ def load_cohort(site: Site, modality: Modality | None = None) -> Cohort:
             f"{site.name}: {shared:,} scans are skipped, because their patient id seems to belong "
             "to two people. `client check` names them."
         )
+    if poor := sum(skipped.reason in reasons.UNGRADABLE for skipped in cohort.skipped):
+        note(f"{site.name}: {poor:,} scans are too poor to use. `client check` shows them.")
     for warning in cohort.sheet.warnings if cohort.sheet else ():
         note(f"{site.name}: {warning}")
     if cohort.sheet and (unlisted := sum(not eye.outcome for eye in cohort.eyes)):
@@ -141,15 +143,17 @@ def _assemble(
         scanned = {(scan.patient_id, scan.eye) for scan in scans}
         selection = read_selection(path, site.settings, scanned, scan_days)
         scans = _sift(scans, selection.objection, skipped)
-    scans, repeats = one_a_day(scans)
+    scanned_days: dict[EyeId, set[datetime.date]] = defaultdict(set)
+    for scan in scans:
+        scanned_days[scan.patient_id, scan.eye].add(scan.date)
+    scans, repeats = one_a_day(_sift(scans, lambda scan: scan.flaw, skipped))
 
     by_eye: dict[EyeId, list[Scan]] = defaultdict(list)
     for scan in sorted(scans, key=lambda scan: (scan.patient_id, scan.eye, scan.date)):
         by_eye[scan.patient_id, scan.eye].append(scan)
     sheet = None
     if (path := site.outcomes_file()) and scans:
-        eye_days = {eye: {scan.date for scan in visits} for eye, visits in by_eye.items()}
-        sheet = read_outcomes(path, site.settings, eye_days, scan_days)
+        sheet = read_outcomes(path, site.settings, dict(scanned_days), scan_days)
     outcomes = sheet.outcomes if sheet else {}
     eyes = tuple(Eye(*eye, tuple(visits), outcomes.get(eye)) for eye, visits in by_eye.items())
     return Cohort(eyes, store, (*skipped, *repeats), readable, selection, sheet, wanted, manifest)
@@ -184,7 +188,7 @@ def _sift(
     kept = []
     for scan in scans:
         if reason := objection(scan):
-            skipped.append(Skipped(scan.path, reason))
+            skipped.append(Skipped.of(scan, reason))
         else:
             kept.append(scan)
     return kept

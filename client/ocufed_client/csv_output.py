@@ -6,16 +6,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ocufed.errors import UserError
-from ocufed.files import write_atomically
+from ocufed.files import require_own, write_result
 
 Value = str | int | float | None
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def require_csv_name(path: Path) -> None:
+def require_csv_output(path: Path, columns: Sequence[str], what: str) -> None:
+    """Refuse a name that is no CSV file, or a file whose header lacks these first columns."""
     if path.is_dir() or path.suffix.lower() != ".csv":
         raise UserError(f"--out must name a .csv file, and not {path}.")
+    require_own(path, ",".join(columns).encode(), what)
 
 
 def rounded(probability: float) -> float:
@@ -23,10 +25,10 @@ def rounded(probability: float) -> float:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Value]]) -> None:
-    """Replace `path` with a UTF-8 table. None is an empty cell."""
+    """Write a UTF-8 table that only its owner may read. None is an empty cell."""
     text = io.StringIO()
     csv.writer(text).writerows(map(_inert, row) for row in (header, *rows))
-    write_atomically(path, text.getvalue().encode(errors="backslashreplace"))
+    write_result(path, text.getvalue().encode(errors="backslashreplace"), mode=0o600)
 
 
 def _inert(value: Value) -> Value:

@@ -1,14 +1,17 @@
 """`client predict`: a table of forecasts and, if asked, a page for each eye."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from ocufed.errors import UserError
 from ocufed.forecast.model import load_model
 from ocufed.terminal import note
-from ocufed_client.csv_output import Value, require_csv_name, rounded, write_csv
-from ocufed_client.forecast.predict import Forecast, reading, sheets_among
+from ocufed_client.csv_output import Value, require_csv_output, rounded, write_csv
+from ocufed_client.forecast.predict import NO_NORMS, Forecast, reading, sheets_among
 from ocufed_client.pages.eyes import require_pages_folder, write_eye_pages
+
+FIRST_COLUMNS = "path", "patient_id", "eye", "date", "risk", "risk_group"
 
 
 def predict_to_csv(
@@ -19,16 +22,21 @@ def predict_to_csv(
     months: Sequence[float] = (),
     pages: Path | None = None,
 ) -> None:
-    require_csv_name(out)
     if out.exists() and any(out.samefile(sheet) for sheet in sheets_among(paths)):
         raise UserError(f"{out} lists the scans, and would be replaced. Choose another --out.")
+    require_csv_output(out, FIRST_COLUMNS, "a table of forecasts")
     if pages:
         require_pages_folder(pages)
     model = load_model(model_file)
+    if not model.norms:
+        note(NO_NORMS)
     with reading(model, paths, site, months) as read:
-        rows = [_row(forecast) for forecast in read.forecasts.values()]
+        rows = [_row(forecast) for forecast in read.results]
         write_csv(out, list(rows[0]), (list(row.values()) for row in rows))
-        note(f"{len(rows):,} forecasts are in {out}.")
+        note(f"{len(read.forecasts):,} forecasts are in {out}.")
+        if refused := Counter(each.status for each in read.refused):
+            counts = ", ".join(f"{count:,} {status}" for status, count in sorted(refused.items()))
+            note(f"Without a forecast: {counts}. See the column reason.")
         if pages:
             note(f"The eyes' pages are listed in {write_eye_pages(pages, read, model.metadata)}.")
     if unknown := {each.scanner for each in read.forecasts.values() if not each.known_scanner}:
@@ -42,10 +50,12 @@ def _row(forecast: Forecast) -> dict[str, Value]:
         "patient_id": forecast.patient_id,
         "eye": forecast.eye,
         "date": forecast.date.isoformat() if forecast.date else None,
-        "risk": round(forecast.risk, 8),
+        "risk": forecast.risk and round(forecast.risk, 8),
         "risk_group": forecast.risk_group,
         "p_converted": forecast.p_converted and rounded(forecast.p_converted),
-        **{f"p_{months:g}m": rounded(chance) for months, chance in forecast.p_within.items()},
+        **{f"p_{months:g}m": p and rounded(p) for months, p in forecast.p_within.items()},
         "scanner": forecast.scanner,
-        "known_scanner": "yes" if forecast.known_scanner else "no",
+        "known_scanner": {True: "yes", False: "no", None: None}[forecast.known_scanner],
+        "status": forecast.status,
+        "reason": forecast.reason,
     }

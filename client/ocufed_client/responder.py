@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ocufed.files import write_atomically
+from ocufed.errors import UserError
+from ocufed.files import write_result
 from ocufed.messages import (
     Attachments,
     DeliverModel,
@@ -14,9 +15,11 @@ from ocufed.messages import (
 )
 from ocufed.scans import Modality
 from ocufed.tasks import request_types
+from ocufed.tensor_files import has_checksum
 from ocufed.terminal import note
 from ocufed_client.cohort import load_cohort
 from ocufed_client.devices import choose_device
+from ocufed_client.preparing.database import Withdrawn
 from ocufed_client.privacy.budget import Budget
 from ocufed_client.privacy.gate import Gate
 from ocufed_client.privacy.groups import Groups
@@ -45,21 +48,38 @@ class Responder:
     def answer(self, request: Request[Any, Any], attachments: Attachments) -> Reply[Any, Any]:
         """Pass the request to its task's client. A task that the site doesn't run gets zeros."""
         if isinstance(request, DeliverModel):
-            write_atomically(self.site.state / "model.safetensors", attachments["model"].tobytes())
+            self._keep_model(attachments["model"].tobytes())
             return Reply(Sums())
         if isinstance(request, ReportPrivacy):
             return Reply(Sums(), self._privacy_spent())
         for name, task in self._tasks.items():
             if type(request) in task.requests:
-                self._use_scans(request.scans())
-                return self._clients[name].answer(request, attachments)
+                return self._from_present_data(name, request, attachments)
         return Reply(request.zeros(attachments))
 
-    def _use_scans(self, modality: Modality | None) -> None:
-        if modality not in (None, self.cohort.modality):
-            earlier, self.cohort = self.cohort, load_cohort(self.site, modality)
-            earlier.store.close()
-            self._clients = {name: self._client(name) for name in self._tasks}
+    def _keep_model(self, content: bytes) -> None:
+        if not has_checksum(content, "The delivered model"):
+            raise UserError("The delivered model is damaged: it has no checksum.")
+        write_result(self.site.state / "model.safetensors", content)
+
+    def _from_present_data(
+        self, task: str, request: Request[Any, Any], attachments: Attachments
+    ) -> Reply[Any, Any]:
+        """Answer, and read the data again if `client check` changes a store before or meanwhile."""
+        modality = request.scans() or self.cohort.modality
+        while True:
+            stores = self.cohort.store, self.collection.store
+            if modality != self.cohort.modality or any(store.is_outdated() for store in stores):
+                self.cohort = load_cohort(self.site, modality)
+                self.collection = load_collection(self.site)
+                for store in stores:
+                    store.close()
+                self._clients = {name: self._client(name) for name in self._tasks}
+            try:
+                return self._clients[task].answer(request, attachments)
+            except Withdrawn:
+                if not (self.cohort.store.is_outdated() or self.collection.store.is_outdated()):
+                    raise
 
     def _client(self, name: str) -> TaskClient[Any]:
         site, settings, privacy = self.site, self.site.settings, self.site.settings.privacy

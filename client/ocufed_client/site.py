@@ -15,6 +15,7 @@ from ocufed.records import Record
 from ocufed.scans import Modality
 from ocufed.yaml_files import checked, read_yaml
 from ocufed_client.privacy.settings import Policy, Privacy
+from ocufed_client.reading import reasons
 
 if TYPE_CHECKING:
     from ocufed.tasks import Task
@@ -60,10 +61,10 @@ class ProtocolFilter(Record):
         """
         included = mentions(protocol, self.include)
         if mentions(protocol, self.exclude) or (self.include and not included):
-            return "left out by 'protocols' in site.yaml"
+            return reasons.LEFT_OUT
         is_elsewhere = ELSEWHERE.search(protocol) and not MACULA.search(protocol)
         if is_elsewhere and modality == "oct" and not included:
-            return "its protocol names another part of the eye; site.yaml can include it by name"
+            return reasons.OTHER_PART
         return None
 
 

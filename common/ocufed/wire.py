@@ -87,8 +87,13 @@ def unpack[Header: (RequestHeader, ReplyHeader)](
         header = kind.model_validate_json(str(records["header"]["json"]))
         arrays, start = {}, 0
         for name, (dtype, shape) in LAYOUT.validate_json(records["header"]["layout"]).items():
-            arrays[name] = np.ndarray(shape, dtype, records["arrays"]["flat"].data, start)
+            data = records["arrays"]["flat"].data
+            if not isinstance(data, bytes):  # without a buffer, numpy would allocate the shape
+                raise TypeError("the arrays are not bytes")
+            arrays[name] = np.ndarray(shape, dtype, data, start)
             start += arrays[name].nbytes
+        if "arrays" in records and start != len(records["arrays"]["flat"].data):
+            raise ValueError("the layout does not cover the arrays")
         return header, arrays
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, OverflowError) as error:
         raise ValueError(f"not an ocufed message: {error!r}") from error

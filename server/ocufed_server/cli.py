@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ocufed.errors import UserError
+from ocufed.files import require_own
 from ocufed.signals import interrupt_on_termination
 from ocufed.terminal import note, run_command
 
@@ -108,6 +109,9 @@ def evaluate(
         model, out = model or study / "model.safetensors", out or study / "evaluation.json"
         if out.suffix != ".json":
             raise UserError(f"--out must name a .json file, and not {out}.")
+        if out.resolve() == (study / "metrics.json").resolve():
+            raise UserError(f"{out} holds the study's own results. Choose another --out.")
+        require_own(out, b'{\n  "format_version": ', "an evaluation")
         host_evaluation(open_study(study), model, out)
 
 

@@ -13,14 +13,9 @@ from ocufed.model.file import Section, model_bytes
 from ocufed.records import Record
 from ocufed.settings import StudySettings
 from ocufed_server.protection import RecordingFederation
+from ocufed_server.results.earlier import METRICS_FILE, MODEL_FILE, REPORT_FILE, keep_results
 from ocufed_server.results.metrics import Metrics
-from ocufed_server.results.report import ReportSection, write_report
-
-RESULT_FILES = MODEL_FILE, METRICS_FILE, REPORT_FILE = (
-    "model.safetensors",
-    "metrics.json",
-    "report.html",
-)
+from ocufed_server.results.report import ReportSection, report_page
 
 # Takes the number of a finished round, and its results by name, such as "forecast/loss".
 type RoundCallback = Callable[[int, Mapping[str, float]], object]
@@ -37,16 +32,30 @@ class Study:
     sections: dict[str, Section] = field(default_factory=dict)  # of the model file, by task
     metrics: Metrics = field(default_factory=Metrics)
     rounds: int = 0  # finished, over all tasks
+    _has_kept_results: bool = False
 
     def save_model(self) -> bytes:
         """Write the model file, and return its bytes."""
-        write_atomically(self.folder / MODEL_FILE, content := model_bytes(self.sections))
+        self._replace(MODEL_FILE, content := model_bytes(self.sections))
         self.federation.model_saved(content)
         return content
 
+    def save_metrics(self) -> None:
+        """Write metrics.json, and the finished report."""
+        self._replace(METRICS_FILE, self.metrics.to_bytes())
+        self._replace(REPORT_FILE, report_page(self.metrics))
+
+    def _replace(self, name: str, content: bytes) -> None:
+        """Write a result. Before the first one that changes, those of an earlier run are kept."""
+        file = self.folder / name
+        if not (self._has_kept_results or (file.is_file() and file.read_bytes() == content)):
+            keep_results(self.folder)
+            self._has_kept_results = True
+        write_atomically(file, content)
+
     def show_progress(self, status: str, metrics: Metrics | None = None) -> None:
         """Rewrite the report under this status line, with the study's metrics or with others."""
-        write_report(self.folder / REPORT_FILE, metrics or self.metrics, status)
+        self._replace(REPORT_FILE, report_page(metrics or self.metrics, status))
 
     def round_finished(self, round: int, scalars: Mapping[str, float | None] = {}) -> None:
         """Show in `server status` that this many rounds are finished, and call the callback."""

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ocufed.errors import UserError
+from ocufed.files import write_result
 from ocufed.messages import DeliverModel, Federation, ReportPrivacy
 from ocufed.model.file import read_sections
 from ocufed.settings import StudySettings
@@ -13,15 +14,12 @@ from ocufed.tasks import BUILT_IN, load_task
 from ocufed.terminal import note
 from ocufed_server.forecast.progress import CHECKPOINT_FILE
 from ocufed_server.protection import ProtectionLog, RecordingFederation, Use
+from ocufed_server.results.earlier import METRICS_FILE, MODEL_FILE, RESULT_FILES
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.results.privacy import SitePrivacy, site_privacy
-from ocufed_server.results.report import print_results, write_report
+from ocufed_server.results.report import print_results
 from ocufed_server.screening.strategy import VERSIONS_FOLDER, ScreeningStrategy
 from ocufed_server.strategy import (
-    METRICS_FILE,
-    MODEL_FILE,
-    REPORT_FILE,
-    RESULT_FILES,
     RoundCallback,
     Strategy,
     Study,
@@ -75,7 +73,7 @@ def evaluate_model(federation: Federation, model_file: Path, out: Path) -> Metri
         evaluation = strategy.evaluate(recording.begin(name, "evaluation"), section, 0)
         metrics = metrics.with_task(name, evaluation)
     metrics = metrics.changed(privacy=_privacy(federation, 0, recording.log, sections))
-    metrics.write(out)
+    write_result(out, metrics.to_bytes())
     print_results(metrics)
     return metrics
 
@@ -93,8 +91,8 @@ def _run(study: Study, strategies: Mapping[str, Strategy]) -> Metrics:
     if log.unrecorded and not study.settings.start_from:
         log = _with_private_past(log, study.metrics)
     metrics = study.metrics.changed(privacy=_privacy(federation, study.rounds, log, study.sections))
-    metrics.write(folder / METRICS_FILE)
-    write_report(folder / REPORT_FILE, metrics)
+    study.metrics = metrics
+    study.save_metrics()
     federation.ask(DeliverModel(round=study.rounds), {"model": np.frombuffer(model, np.uint8)})
     print_results(metrics)
     note(f"Wrote {', '.join(RESULT_FILES)} into {folder}.")

@@ -81,6 +81,27 @@ def anatomy(
 
 
 @cli.command()
+def grading(
+    folder: Annotated[Path, typer.Argument(help="Holds spectralis, optovue and camera.")],
+    out: Out,
+    model: Annotated[
+        Path | None, typer.Option(help="A model from `anatomy`. [default: one is trained]")
+    ] = None,
+    scans: Annotated[int, typer.Option(min=1, max=10_000, help="For each kind of damage.")] = 60,
+    tuning: Annotated[
+        bool, typer.Option("--tuning", help="Score the tuning patients, not the test patients.")
+    ] = False,
+    preset: Preset = None,
+    config: Config = None,
+) -> None:
+    """Measure which real B-scans get no forecast: clean, damaged or of another disease."""
+    settings = load_settings(preset, config, default_preset="quick")
+    from ocufed_sim.experiments.grading import run_grading
+
+    run_grading(folder, settings, model, "tuning" if tuning else "test", scans, out)
+
+
+@cli.command()
 def adaptation(
     out: Out,
     seeds: Seeds = 3,

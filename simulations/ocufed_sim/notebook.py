@@ -13,8 +13,9 @@ from ocufed.messages import Array
 from ocufed.model.file import read_sections
 from ocufed.screening.model import Screener, load_screener
 from ocufed.settings import load_settings
+from ocufed.terminal import note
 from ocufed_client.forecast.arrays import array_features, array_forecasts
-from ocufed_client.forecast.predict import Forecast, reading
+from ocufed_client.forecast.predict import NO_NORMS, Forecast, reading
 from ocufed_client.reading.listing import Size
 from ocufed_client.screening.screen import Screening, screen
 from ocufed_server.results.metrics import Metrics
@@ -41,7 +42,7 @@ class Model:
     ) -> list[Forecast]:
         """Forecast each scan in these files, folders and sheets, as `client predict` does."""
         with reading(self._forecast, _paths(scans), Path(site) if site else None, months) as read:
-            return list(read.forecasts.values())
+            return read.results
 
     def forecast_arrays(
         self,
@@ -78,7 +79,10 @@ class Model:
 
     @cached_property
     def _forecast(self) -> forecast_model.Model:
-        return forecast_model.load_model(self._path, self._sections)
+        model = forecast_model.load_model(self._path, self._sections)
+        if not model.norms:
+            note(NO_NORMS)
+        return model
 
     @cached_property
     def _screener(self) -> Screener:

@@ -5,11 +5,10 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from inspect import getfile
-from itertools import count
 from pathlib import Path
 
 from ocufed.errors import UserError
-from ocufed.files import write_atomically
+from ocufed.files import numbered, unused, write_atomically
 from ocufed.messages import Federation
 from ocufed.plugins import import_plugin
 from ocufed.scans import Modality
@@ -21,9 +20,10 @@ from ocufed_client.site import named_folder, open_site
 from ocufed_server.forecast.progress import CHECKPOINT_FILE, settings_to_resume
 from ocufed_server.forecast.strategy import study_modality
 from ocufed_server.protection import PROTECTION_FILE
+from ocufed_server.results.earlier import RESULT_FILES
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.screening.strategy import VERSIONS_FOLDER
-from ocufed_server.strategy import RESULT_FILES, RoundCallback
+from ocufed_server.strategy import RoundCallback
 from ocufed_server.study import run_study
 from ocufed_sim.grid import run_apps, run_on
 
@@ -136,7 +136,7 @@ def _is_same_study(out: Path, fingerprint: str) -> bool:
 def _set_aside_study(out: Path) -> None:
     files = (*RESULT_FILES, CHECKPOINT_FILE, PROTECTION_FILE, VERSIONS_FOLDER)
     if found := [name for name in files if (out / name).exists()]:
-        aside = next(path for n in count(1) if not (path := out / f"earlier-{n}").exists())
+        aside = unused(numbered(out / "earlier"))
         aside.mkdir()
         for name in found:
             (out / name).rename(aside / name)

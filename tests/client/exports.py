@@ -24,7 +24,7 @@ def cube(seed=0):
 @functools.cache
 def expected(seed=0):
     """The prepared bytes of `cube`, reached without any file."""
-    return prepare_b_scans(cube(seed)[CENTRAL], *SPACING[1:]).tobytes()
+    return prepare_b_scans(cube(seed)[CENTRAL], *SPACING[1:]).pixels.tobytes()
 
 
 def item(**tags):

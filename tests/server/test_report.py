@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ocufed_server.results.metrics import Metrics
-from ocufed_server.results.report import write_report
+from ocufed_server.results.report import report_page
 from tests.browser import DESKTOP, PHONE, opened
 
 
@@ -15,7 +15,8 @@ def test_the_report_in_a_browser(finished_study, tmp_path, width):
     curve = {"scans": 90, "months": [0, 6, 12], "converted": [0, 0.1, 0.3]}
     content["forecast"]["kaplan_meier"] = {"high": curve}
     content["training"]["rounds"][-1]["validation_cindex"] = 0.7
-    write_report(tmp_path / "report.html", metrics := Metrics.model_validate(content))
+    metrics = Metrics.model_validate(content)
+    (tmp_path / "report.html").write_bytes(report_page(metrics))
     with opened(tmp_path / "report.html", width) as page:
         text = page.inner_text("body")
         charts = {
@@ -33,7 +34,7 @@ def test_the_report_in_a_browser(finished_study, tmp_path, width):
 def test_a_sites_text_stays_text(finished_study, tmp_path):
     hostile = "<img src=x onerror=alert(1)>"
     content = (finished_study / "metrics.json").read_text().replace("Synthetic Aster", hostile)
-    write_report(tmp_path / "report.html", Metrics.model_validate_json(content))
+    (tmp_path / "report.html").write_bytes(report_page(Metrics.model_validate_json(content)))
     with opened(tmp_path / "report.html", DESKTOP) as page:
         assert hostile in page.inner_text("body") and not page.locator("img").count()
 
@@ -48,12 +49,12 @@ def test_the_roc_curve_has_the_area_that_is_reported(finished_study):
 def test_a_model_that_may_be_guessing_is_called_so(finished_study, tmp_path, low, is_said):
     metrics = json.loads((finished_study / "metrics.json").read_text())
     metrics["forecast"]["pooled"]["intervals"]["cindex"] = [low, 0.9]
-    write_report(tmp_path / "report.html", Metrics.model_validate(metrics))
+    (tmp_path / "report.html").write_bytes(report_page(Metrics.model_validate(metrics)))
     assert ("better than chance" in (tmp_path / "report.html").read_text()) == is_said
 
 
 def test_a_depth_profile_is_no_claim_of_differential_privacy(finished_study, tmp_path):
     metrics = json.loads((finished_study / "metrics.json").read_text())
     metrics["training"]["architecture"]["depth_profile"] = True
-    write_report(tmp_path / "report.html", Metrics.model_validate(metrics))
+    (tmp_path / "report.html").write_bytes(report_page(Metrics.model_validate(metrics)))
     assert "were under differential privacy" not in (tmp_path / "report.html").read_text()

@@ -148,9 +148,10 @@ def test_arrays_get_the_forecasts_of_their_files(model, right_eyes, finished_stu
 
 def test_an_array_that_cannot_be_read_gets_no_number(model, right_eyes):
     volume = pydicom.dcmread(right_eyes[0]).pixel_array
+    _, blank = model.forecast_arrays([volume, np.zeros_like(volume)], **SIZE)
+    assert (blank.status, blank.score, blank.p_within[12]) == ("ungradable", None, None)
     for arrays, size, message in [
-        ([volume, np.zeros_like(volume)], SIZE, "Array 1 can't be used"),
-        ([volume.astype(str)], SIZE, "Array 0 can't be used"),
+        ([volume, volume.astype(str)], SIZE, "Array 1 can't be used"),
         ([volume], {}, "depth_mm and width_mm"),
         ([volume], SIZE | {"depth_mm": 1230}, "impossible field"),
         (volume, SIZE, "in a list"),

@@ -39,7 +39,9 @@ def test_photographs_from_the_study_to_the_pages(study, tmp_path, capsys):
     sheet, out = tmp_path / "visits.csv", tmp_path / "out.csv"
     sheet.write_text(f"path,patient_id,eye\n{photos}/0-0.png,007,OS\nb.png,,\nc.dcm,,\n")
     predict_to_csv(model, [sheet], out, pages=tmp_path / "pages")
-    (row,) = csv.DictReader(out.read_text().splitlines())
+    rows = list(csv.DictReader(out.read_text().splitlines()))
+    assert sorted(row["status"] for row in rows) == ["ok", "unfamiliar", "unfamiliar"]
+    (row,) = (row for row in rows if row["risk"])
     assert (row["patient_id"], row["eye"], row["date"]) == ("007", "L", "")
     assert capsys.readouterr().err.count(reasons.OTHER_MODALITY["fundus"]) == 2
 
@@ -60,7 +62,8 @@ def test_a_volume_has_one_forecast_in_any_form(finished_study, tmp_path, capsys)
     save_picture(tmp_path / "d.png", photograph())
     rows = "".join(f"{name},1.2,6,0.06\n" for name in ("b", "c.npy", "d.png"))
     (tmp_path / "scans.csv").write_text("path,depth_mm,width_mm,slice_gap_mm\n" + rows)
-    forecasts = notebook.load_model(finished_study / "model.safetensors").forecast(tmp_path)
+    *forecasts, photo = notebook.load_model(finished_study / "model.safetensors").forecast(tmp_path)
+    assert [one.status for one in (*forecasts, photo)] == ["ok", "ok", "ok", "unfamiliar"]
     assert [one.path.name for one in forecasts] == ["a.dcm", "b", "c.npy"]
     assert [one.score for one in forecasts] == pytest.approx([forecasts[0].score] * 3, abs=1e-4)
     assert capsys.readouterr().err.splitlines() == [

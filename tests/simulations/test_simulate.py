@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,9 @@ import pytest
 from lifelines.utils import concordance_index
 from sklearn.metrics import roc_auc_score
 
+from ocufed.forecast.model import load_model
 from ocufed.splits import Split, patient_hash
+from ocufed_client.forecast.predict import reading
 from ocufed_sim.synthetic.site import SitePlan, write_site
 from tests.cohorts import SHORT_STUDY
 
@@ -33,6 +36,19 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def given(forecasts):
+    return [row for row in forecasts if row["status"] == "ok"]
+
+
+def risk_of(row, study):
+    """The study's metrics include the scans that `predict` calls unfamiliar."""
+    if row["status"] == "ok":
+        return float(row["risk"])
+    model = replace(load_model(study / "model.safetensors"), norms=None)
+    with reading(model, [Path(row["path"])]) as read:
+        return read.results[0].risk
+
+
 @pytest.fixture(scope="module")
 def forecasts(sites, finished_study, tmp_path_factory):
     """Of every scan, made with no model hub and no cache of one."""
@@ -50,7 +66,8 @@ def forecasts(sites, finished_study, tmp_path_factory):
 def test_predict_gives_one_ordered_row_a_volume(sites, forecasts):
     files = {str(file) for site in sites.values() for file in site.rglob("*.dcm")}
     assert sorted(row["path"] for row in forecasts) == sorted(files)
-    for row in forecasts:
+    assert len(given(forecasts)) >= 0.97 * len(forecasts)
+    for row in given(forecasts):
         assert Path(row["path"]).parts[-2:] == (
             row["patient_id"],
             f"{row['eye']}-{row['date']}.dcm",
@@ -69,7 +86,7 @@ def test_a_scanner_is_known_only_if_the_model_has_an_adjustment_for_it(finished_
     bases = {name: of["basis"] for site in adjustments.values() for name, of in site.items()}
     assert bases["Synthetic Aster"] == bases["Synthetic Birch"] == "outcomes"
     assert bases.get("Synthetic Cedar") in ("conversions seen", None)
-    for row in forecasts:
+    for row in given(forecasts):
         assert row["known_scanner"] == ("yes" if row["scanner"] in bases else "no")
 
 
@@ -85,7 +102,7 @@ def test_pooled_metrics_are_those_of_the_predicted_rows(sites, finished_study, f
         end = outcome["conversion_date"] or outcome["last_visit_date"]
         days = (np.datetime64(end) - np.datetime64(row["date"])).astype(int)
         if days > 0 and Split(test=0.35).holds("test", patient_hash(row["patient_id"])):
-            rows.append((float(row["risk"]), days, bool(outcome["conversion_date"])))
+            rows.append((risk_of(row, finished_study), days, bool(outcome["conversion_date"])))
     risk, days, event = map(np.array, zip(*rows, strict=True))
 
     metrics = json.loads((finished_study / "metrics.json").read_text())["forecast"]

@@ -42,5 +42,5 @@ def test_the_files_are_dicom_that_agrees_with_the_sheet(sites):
 
 def test_a_real_sites_folder_is_never_overwritten(tmp_path):
     (tmp_path / "vienna").mkdir()
-    with pytest.raises(UserError, match="no synthetic site"):
+    with pytest.raises(UserError, match="was not drawn"):
         ensure_site(tmp_path, SitePlan("vienna", patients=1))

@@ -45,6 +45,8 @@ def _as_json(summary: Summary, site: Site) -> str:
             for protocol in summary.protocols
         ],
         "classes": {name: vars(size) for name, size in summary.classes.items()},
+        "ungradable": summary.ungradable,
+        "refusals_by_outcome": {group: vars(of) for group, of in summary.refusals.items()},
         "skipped": [
             {"path": str(path), "reason": reason}
             for reason, paths in summary.skipped.items()

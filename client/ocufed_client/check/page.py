@@ -54,6 +54,12 @@ def _galleries(summary: Summary) -> list[Gallery]:
         for warning in summary.warnings
         if warning.scans
     ]
+    galleries += [
+        Gallery(
+            "Refused", f"{counted(len(scans), 'scan')}: {flaw}.", _sample(scans, 2 * SCANS_AT_LEAST)
+        )
+        for flaw, scans in summary.flawed.items()
+    ]
     protocols = summary.protocols[:PROTOCOLS]
     share = SCANS_IN_USE // max(1, sum(bool(protocol.used) for protocol in protocols))
     for protocol in protocols:

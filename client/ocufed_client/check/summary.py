@@ -4,12 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from ocufed.forecast.refusals import OutcomeGroup
 from ocufed.scans import Modality
 from ocufed_client.check.plausibility import DataWarning, find_warnings
 from ocufed_client.cohort import Cohort, Eye
+from ocufed_client.reading import reasons
 from ocufed_client.reading.scan import Scan, Skipped
 from ocufed_client.reading.sheets.eye_rows import EyeId, UnmatchedRow
 from ocufed_client.reading.sheets.selection import ALWAYS
+from ocufed_client.refusals import Tally, by_outcome, graded_eyes
 from ocufed_client.screening.collection import ClassSize, Collection
 from ocufed_client.site import Site
 
@@ -41,6 +44,9 @@ class Summary:
     unused_columns: dict[Path, tuple[str, ...]]  # by sheet
     eyes_without_rows: list[EyeId]
     warnings: list[DataWarning]
+    ungradable: int
+    refusals: dict[OutcomeGroup, Tally]
+    flawed: dict[str, list[Scan]]  # the scans that grading refused, by reason
 
 
 def summarise(site: Site, cohort: Cohort, collection: Collection) -> Summary:
@@ -69,7 +75,19 @@ def summarise(site: Site, cohort: Cohort, collection: Collection) -> Summary:
         unused_columns=_unused_columns(cohort),
         eyes_without_rows=[(eye.patient_id, eye.side) for eye in unlisted],
         warnings=find_warnings(cohort, site.settings.protocols),
+        ungradable=sum(one.reason in reasons.UNGRADABLE for one in cohort.skipped),
+        refusals=by_outcome(graded_eyes(cohort)),
+        flawed=_flawed(cohort),
     )
+
+
+def _flawed(cohort: Cohort) -> dict[str, list[Scan]]:
+    refused = {(one.path, one.reason) for one in cohort.skipped}
+    flawed = defaultdict(list)
+    for scan in cohort.readable:
+        if (scan.path, scan.flaw) in refused:
+            flawed[scan.flaw].append(scan)
+    return dict(flawed)
 
 
 def _counts(eyes: tuple[Eye, ...], used: list[Scan]) -> dict[str, int]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ocufed.forecast.refusals import GROUP_NAMES
 from ocufed_client.check.summary import Summary
 from ocufed_client.reading.sheets.table import quoted
 from ocufed_client.site import Site
@@ -61,6 +62,7 @@ def sections(summary: Summary, folder: Path, shown: int) -> dict[str, list[Findi
             finding(f"{counted(len(paths), 'file')}: {reason}", paths, short)
             for reason, paths in summary.skipped.items()
         ],
+        "Grading": [Finding(text, []) for text in _refusals(summary)],
         "Not matched": unmatched,
         "Columns that are not used": [
             Finding(f"{sheet.name}: {_some(headings)}", [])
@@ -72,6 +74,20 @@ def sections(summary: Summary, folder: Path, shown: int) -> dict[str, list[Findi
         ],
     }
     return {title: findings for title, findings in titled.items() if findings}
+
+
+def _refusals(summary: Summary) -> list[str]:
+    if not summary.ungradable:
+        return []
+    return [
+        f"Ungradable: {counted(summary.ungradable, 'scan')}. If they are commoner with one "
+        "outcome, the study is biased.",
+        *(
+            f"{GROUP_NAMES[group]} lose {of.visits_lost:,} of {counted(of.visits, 'visit')} "
+            f"({of.visits_lost / of.visits:.0%}), and {of.eyes_lost:,} of {of.eyes:,} lose all."
+            for group, of in summary.refusals.items()
+        ),
+    ]
 
 
 def _some(headings: Sequence[str]) -> str:

@@ -9,26 +9,31 @@ from ocufed.forecast.requests import (
     Adjust,
     Adjustments,
     DescribeAdaptation,
+    DescribeRefusals,
     DrawCurves,
     Guard,
     LocateScores,
     MeasureSpread,
     NetworkRequest,
+    RankOutcomes,
     Resample,
     ScorePrivately,
     SumGradients,
     SumMoments,
+    SumNorms,
     SumOutcomes,
     Tabulate,
     TakeCensus,
     Train,
     Validate,
 )
-from ocufed.messages import Attachments
+from ocufed.messages import Attachments, Reply, Request
 from ocufed_client.cohort import Cohort
 from ocufed_client.forecast.admission import admitted
 from ocufed_client.forecast.bounded import BoundedAnswers
+from ocufed_client.forecast.checks import Checks
 from ocufed_client.forecast.evaluator import Evaluator
+from ocufed_client.forecast.geometry import by_geometry
 from ocufed_client.forecast.scores import Scorer
 from ocufed_client.forecast.trainer import Trainer
 from ocufed_client.forecast.visits import list_visits
@@ -45,8 +50,13 @@ class ForecastClient(TaskClient[Cohort]):
         for_training = list_visits(site.data.eyes, with_outcomes=site.trains_on_outcomes)
         for_scoring = list_visits(site.data.eyes, with_outcomes=True)
         self._bounded = BoundedAnswers(site, for_training, for_scoring, scorer, gate)
-        if len({eye.patient_id for eye in site.data.eyes}) < policy.min_patients:
-            for_training = for_scoring = list_visits((), with_outcomes=False)
+        # A scanner's new name depends on other patients' scans, so only exact answers use it.
+        eyes, self._pixel_sizes = by_geometry(site.data.eyes)
+        if len({eye.patient_id for eye in eyes}) < policy.min_patients:
+            eyes = []
+        for_training = list_visits(eyes, with_outcomes=site.trains_on_outcomes)
+        for_scoring = list_visits(eyes, with_outcomes=True)
+        self._checks = Checks(site.data, for_training, scorer, gate)
         self._visits, self._scorer = for_training, scorer
         self._trainer = Trainer(
             site.name,
@@ -57,6 +67,11 @@ class ForecastClient(TaskClient[Cohort]):
             site.compile,
         )
         self._evaluator = Evaluator(site.name, for_scoring, scorer, gate)
+
+    def answer(self, request: Request[Any, Any], weights: Attachments) -> Reply[Any, Any]:
+        if self.site.name in getattr(request, "left_out", ()):
+            return Reply(request.zeros(weights))
+        return super().answer(request, weights)
 
     def handlers(self) -> Handlers:
         return _bounded_handlers(self._bounded)
@@ -69,6 +84,9 @@ class ForecastClient(TaskClient[Cohort]):
             Validate: self._trainer.validate,
             Guard: self._trainer.guard,
             Adjust: self._adjust,
+            RankOutcomes: self._checks.agreement,
+            SumNorms: self._checks.norms,
+            DescribeRefusals: self._checks.refusals,
             LocateScores: self._evaluator.locate,
             Tabulate: self._evaluator.tabulate,
             Resample: self._evaluator.tabulate,
@@ -93,7 +111,9 @@ class ForecastClient(TaskClient[Cohort]):
 
     def _adjust(self, request: Adjust, weights: Attachments) -> Adjustments:
         centred = self._beside_private_sites(request, weights)
-        return centred or self._trainer.adjust(request, weights)
+        found = (centred or self._trainer.adjust(request, weights)).by_scanner
+        sizes = {name: self._pixel_sizes.get(name) for name in found}
+        return Adjustments(by_scanner={n: found[n].changed(pixel_size=sizes[n]) for n in found})
 
     def _adaptation(self, request: DescribeAdaptation, weights: Attachments) -> Adaptation | None:
         mostly_unlabelled = 2 * self._visits.labelled.sum() < len(self._visits)

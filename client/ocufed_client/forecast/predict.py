@@ -4,24 +4,32 @@ import datetime
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ocufed.errors import UserError
+from ocufed.files import scratch_folder
 from ocufed.forecast.calibration import RISK_GROUPS
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.forecast.model import Model, Network
+from ocufed.forecast.norms import SIZE
 from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Array
 from ocufed.scans import Modality
 from ocufed.terminal import note
 from ocufed_client.devices import choose_device
 from ocufed_client.features import Images
+from ocufed_client.forecast.geometry import pixel_size
+from ocufed_client.grading.anatomy import measure_anatomy
 from ocufed_client.preparing.store import ScanStore
 from ocufed_client.reading import reasons
 from ocufed_client.reading.folders import absolute
+from ocufed_client.reading.identities import SHARED_ID, shared_ids
 from ocufed_client.reading.scan import Side, Skipped, UnfiledScan
 from ocufed_client.reading.sheets.manifest import read_manifest
 from ocufed_client.reading.skips import by_assumption, tell_skipped
@@ -29,31 +37,61 @@ from ocufed_client.site import SiteSettings, is_sheet, manifest_in, named_folder
 
 MAX_MONTHS = 120
 SCAN_NAMES: dict[Modality, str] = {"oct": "OCT volume", "fundus": "photograph"}
+LEAST_PROBABILITY = 5e-5  # for a model that doesn't say how many scans it was trained on
+NO_NORMS = (
+    "This model has no norms, so it can't tell wet AMD or other eyes that it wasn't trained on. "
+    "It is from an earlier release, or from few scans, or from differential privacy alone."
+)
+
+Status = Literal["ok", "ungradable", "unfamiliar", "unreadable"]
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """The forecast for one scan. A field that the scan's file doesn't give is empty or None."""
+    """The result for one scan. A field that the scan's file doesn't give is empty or None.
+
+    Unless `status` is "ok", the score, the risk, its group and all probabilities are None.
+    """
 
     path: Path | None
     patient_id: str
     eye: Side | None
     date: datetime.date | None
-    score: float  # adjusted for the scanner
-    risk: float
-    risk_group: str
-    p_converted: float | None  # None from a model that never saw a converted scan
-    p_within: dict[float, float]  # by months
+    score: float | None  # adjusted for the scanner
+    risk: float | None
+    risk_group: str | None
+    p_converted: float | None  # also None from a model that never saw a converted scan
+    p_within: dict[float, float | None]  # by months
     scanner: str
-    known_scanner: bool
+    known_scanner: bool | None
+    status: Status = "ok"
+    reason: str = ""
+
+    @classmethod
+    def refused(
+        cls, scan: Skipped, months: Sequence[float], status: Status | None = None
+    ) -> Forecast:
+        filed = scan.path, scan.patient_id, scan.eye, scan.date
+        status, chances = status or status_of(scan.reason), dict.fromkeys(months)
+        return cls(*filed, None, None, None, None, chances, scan.scanner, None, status, scan.reason)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Forecasts, and the scans behind them, by their keys in `images`."""
-
-    forecasts: dict[int, Forecast]
+    forecasts: dict[int, Forecast]  # those that are "ok", by their scans' keys in `images`
+    refused: list[Forecast]
     images: Images[Network]
+
+    @property
+    def results(self) -> list[Forecast]:
+        """One for each scan or file, by path."""
+        return sorted([*self.forecasts.values(), *self.refused], key=lambda each: str(each.path))
+
+
+def status_of(reason: str) -> Status:
+    if reason in reasons.UNGRADABLE:
+        return "ungradable"
+    return "unfamiliar" if reason in reasons.UNFAMILIAR else "unreadable"
 
 
 @contextmanager
@@ -63,18 +101,31 @@ def reading(
     """Prepare the scans in `paths` and forecast them. The prepared scans are deleted afterwards."""
     horizons, name = horizons_with(months), site_name(site, model.metadata)
     settings = read_site_settings(site) if site and site.is_dir() else SiteSettings()
-    device = choose_device(settings.device)
+    device, modality = choose_device(settings.device), model.metadata.architecture.modality
 
-    with TemporaryDirectory() as scratch, ScanStore(Path(scratch, "scans.sqlite")) as store:
-        scans = _usable_scans(store, paths, settings, model.metadata.architecture.modality)
+    with scratch_folder() as scratch, ScanStore(scratch / "scans.sqlite") as store:
+        scans, skipped = _graded_scans(store, paths, settings, modality)
+        refused = [
+            Forecast.refused(one, horizons) for one in skipped if one.reason != reasons.LEFT_OUT
+        ]
+        if not scans and all(each.status == "unreadable" for each in refused):
+            tell_skipped(skipped)
+            places = ", ".join(map(str, paths))
+            raise UserError(f"There is no usable {SCAN_NAMES[modality]} in {places}.")
         images = Images(store, model.network.placed_on(device))
-        scores = images.read(np.array([scan.key for scan in scans]), images.network.score)
-        found = forecasts_of(model.metadata, scores, name, [s.scanner for s in scans], horizons)
-        forecasts = {
-            s.key: replace(each, path=s.path, patient_id=s.patient_id, eye=s.eye, date=s.date)
-            for s, each in zip(scans, found, strict=True)
-        }
-        yield Reading(forecasts, images)
+        forecasts = {}
+        for scan, each in zip(
+            scans, forecasts_of(model, images, scans, name, horizons), strict=True
+        ):
+            if each.status == "ok":
+                forecasts[scan.key] = each
+            else:
+                refused.append(each)
+                skipped.append(Skipped.of(scan, each.reason))
+        tell_skipped(skipped)
+        for sentence in by_assumption(scans):
+            note(sentence)
+        yield Reading(forecasts, refused, images)
 
 
 def sheets_among(paths: Sequence[Path]) -> list[Path]:
@@ -83,31 +134,29 @@ def sheets_among(paths: Sequence[Path]) -> list[Path]:
     return [*filter(is_sheet, paths), *within]
 
 
-def _usable_scans(
+def _graded_scans(
     store: ScanStore, paths: Sequence[Path], settings: SiteSettings, modality: Modality
-) -> list[UnfiledScan]:
-    """Prepare the scans into `store`, and say which can't be used and what was assumed."""
+) -> tuple[list[UnfiledScan], list[Skipped]]:
+    """Prepare the scans into `store`. Return those that the model may read, and the others."""
     sheets = sheets_among(paths)
     manifest = read_manifest(sheets, settings, for_prediction=True)
     others = [path for path in paths if path not in sheets]
     store.update(others, manifest.listings, for_prediction=True, photographs=modality == "fundus")
     read = {absolute(sheet) for sheet in sheets}
     skipped = [*manifest.missing, *(one for one in store.skipped() if one.path not in read)]
-    scans = []
-    for scan in store.unfiled_scans():
-        if scan.modality != modality:
-            skipped.append(Skipped(scan.path, reasons.OTHER_MODALITY[modality]))
-        elif objection := settings.protocols.objection(scan.protocol, modality):
-            skipped.append(Skipped(scan.path, objection))
+    scans, found = [], store.unfiled_scans()
+    shared = shared_ids(scan for scan in found if scan.patient_id)
+    for scan in found:
+        if objection := (
+            (scan.modality != modality and reasons.OTHER_MODALITY[modality])
+            or settings.protocols.objection(scan.protocol, modality)
+            or (scan.patient_id in shared and SHARED_ID)
+            or scan.flaw
+        ):
+            skipped.append(Skipped.of(scan, objection))
         else:
             scans.append(scan)
-    tell_skipped(skipped)
-    for sentence in by_assumption(scans):
-        note(sentence)
-    if not scans:
-        places = ", ".join(map(str, paths))
-        raise UserError(f"There is no usable {SCAN_NAMES[modality]} in {places}.")
-    return scans
+    return scans, skipped
 
 
 def horizons_with(months: Sequence[float]) -> list[float]:
@@ -119,33 +168,61 @@ def horizons_with(months: Sequence[float]) -> list[float]:
 
 
 def forecasts_of(
-    metadata: ForecastMetadata,
-    scores: Array,
+    model: Model,
+    images: Images[Network],
+    scans: Sequence[UnfiledScan],
     site: str | None,
-    scanners: Sequence[str],
     months: Sequence[float],
 ) -> list[Forecast]:
-    """Adjust the network's scores for their scanners, and calibrate them."""
-    scores = metadata.adjusted(scores, site, np.array(scanners))
-    calibration, curves = metadata.calibration, metadata.calibration.curves
+    """Score graded scans, adjust and calibrate the scores, and refuse the unfamiliar scans."""
+    if not scans:
+        return []
+    scores, objections = _scores_and_objections(model, images, [scan.key for scan in scans])
+    for_pixels = cache(model.metadata.for_pixel_size)
+    shifts = [for_pixels(pixel_size(scan)).shift(site, scan.scanner) for scan in scans]
+    scores = scores + [shift or 0 for shift in shifts]
+    calibration, curves = model.metadata.calibration, model.metadata.calibration.curves
     risks, groups = calibration.risk(scores), np.searchsorted(calibration.group_edges, scores)
-    chances = {each: curves.probability(scores, each).tolist() for each in (0, *months)}
-    return [
-        Forecast(
-            path=None,
-            patient_id="",
-            eye=None,
-            date=None,
+    least = model.norms.least_probability if model.norms else LEAST_PROBABILITY
+    chances = {
+        each: curves.probability(scores, each).clip(least, 1 - least).tolist()
+        for each in (0, *months)
+    }
+
+    def forecast(at: int, scan: UnfiledScan) -> Forecast:
+        blank = Forecast.refused(Skipped.of(scan, objections[at]), months, "unfamiliar")
+        if objections[at]:
+            return blank
+        return replace(
+            blank,
             score=float(scores[at]),
             risk=float(risks[at]),
             risk_group=RISK_GROUPS[groups[at]],
             p_converted=chances[0][at] if curves.stage else None,
             p_within={each: chances[each][at] for each in months},
-            scanner=scanner,
-            known_scanner=metadata.shift(site, scanner) is not None,
+            known_scanner=shifts[at] is not None,
+            status="ok",
         )
-        for at, scanner in enumerate(scanners)
-    ]
+
+    return [forecast(at, scan) for at, scan in enumerate(scans)]
+
+
+def _scores_and_objections(
+    model: Model, images: Images[Network], keys: Sequence[int]
+) -> tuple[Array, list[str]]:
+    """Return each scan's score, and why it is unfamiliar, from one pass through the network."""
+    if (norms := model.norms) is None:
+        return images.read(np.array(keys), images.network.score), [""] * len(keys)
+
+    def score_and_distance(features: Tensor) -> Tensor:
+        distance = torch.from_numpy(norms.distance(features.cpu().numpy())).float()
+        return torch.stack([images.network.score(features).cpu(), distance], dim=1)
+
+    scores, distances = images.read(np.array(keys), score_and_distance).T
+    distances *= model.metadata.architecture.features >= SIZE  # fewer would only show disease
+    is_oct = model.metadata.architecture.modality == "oct"
+    measures = (measure_anatomy(images.store.pixels(key)) if is_oct else None for key in keys)
+    return scores, [*map(norms.objection, distances, measures, strict=True)]
 
 
 def site_name(site: Path | None, metadata: ForecastMetadata) -> str | None:

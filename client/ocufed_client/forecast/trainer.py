@@ -1,6 +1,7 @@
 """The forecast's local training and validation, at a site without differential privacy."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, cast
 
@@ -69,6 +70,9 @@ class Trainer:
         visits = self._counted(request.split)
         visits, zeros = visits[visits.labelled | request.label_free], request.zeros(weights)
         images = self._images(request, weights)
+        if not request.ranking:
+            none = np.zeros(len(visits), bool)
+            visits = replace(visits, labelled=none, event=none)
         return releasable_moments(images, visits, zeros, request.ridge, self._policy)
 
     def train(self, request: Train, weights: Attachments) -> Update:

@@ -8,24 +8,24 @@ from pathlib import Path
 import numpy as np
 
 from ocufed.errors import UserError
-from ocufed.files import write_atomically
+from ocufed.files import numbered, unused, write_atomically
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.forecast.time import HORIZONS, SPAN_MONTHS
 from ocufed.pages.charts import Axis, Chart, Line, shares
 from ocufed.pages.pictures import data_address
 from ocufed.pages.rendering import render
 from ocufed.pages.tables import TextTable, number
-from ocufed.terminal import track
+from ocufed.terminal import note, track
 from ocufed_client.forecast.predict import Forecast, Reading
 from ocufed_client.pages.saliency import grad_cam, overlaid
 from ocufed_client.preparing.store import as_picture
 
-INDEX, PAGES = "index.html", "eye-*.html"
+INDEX, PAGES = "index.html", "eye-[0-9]*[0-9].html"
 MARK = b"<title>Forecasts by eye</title>"
 
 
 def require_pages_folder(folder: Path) -> None:
-    """Refuse a folder that holds other HTML files, since its pages will be replaced."""
+    """Refuse a folder that holds other HTML files, which might have the names of its pages."""
     is_ours = (folder / INDEX).is_file() and MARK in (folder / INDEX).read_bytes()
     if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.glob("*.html"))):
         raise UserError(f"{folder} is a file, or holds other pages. Name a new folder in --pages.")
@@ -35,23 +35,41 @@ def write_eye_pages(folder: Path, read: Reading, metadata: ForecastMetadata) -> 
     """Write the pages and return their index. Files are numbered, as an id may be no valid name."""
     eyes: dict[object, list[int]] = defaultdict(list)
     for key, each in sorted(read.forecasts.items(), key=lambda item: _order(item[1])):
-        eyes[(each.patient_id, each.eye) if each.patient_id and each.eye else key].append(key)
+        eyes[_eye(each) or key].append(key)
+    refused: dict[object, list[Forecast]] = defaultdict(list)
+    for each in filter(_eye, read.refused):
+        refused[_eye(each)].append(each)
     pages = {f"eye-{at:05d}.html": keys for at, keys in enumerate(eyes.values(), 1)}
 
-    for stale in folder.glob(PAGES):
-        stale.unlink()
+    _keep_earlier_pages(folder)
     latest = {name: read.forecasts[keys[-1]] for name, keys in pages.items()}
-    write_atomically(folder / INDEX, render(__package__, "eyes.html", latest=latest), mode=0o600)
+    index = render(__package__, "eyes.html", latest=latest, refused=read.refused)
+    write_atomically(folder / INDEX, index, mode=0o600)
     for name, keys in track(pages.items(), "Writing pages"):
-        write_atomically(folder / name, _page(keys, read, metadata), mode=0o600, durable=False)
+        page = _page(keys, refused[_eye(latest[name])], read, metadata)
+        write_atomically(folder / name, page, mode=0o600, durable=False)
     return folder / INDEX
+
+
+def _keep_earlier_pages(folder: Path) -> None:
+    if (folder / INDEX).exists():
+        (aside := unused(numbered(folder / "earlier"))).mkdir(mode=0o700)
+        for page in [*folder.glob(PAGES), folder / INDEX]:
+            page.move_into(aside)
+        note(f"The earlier pages are kept in {aside}.")
+
+
+def _eye(forecast: Forecast) -> tuple[str, str] | None:
+    return (forecast.patient_id, forecast.eye) if forecast.patient_id and forecast.eye else None
 
 
 def _order(forecast: Forecast) -> tuple[object, ...]:
     return forecast.patient_id, forecast.eye or "", forecast.date or datetime.date.min
 
 
-def _page(keys: Sequence[int], read: Reading, metadata: ForecastMetadata) -> bytes:
+def _page(
+    keys: Sequence[int], refused: Sequence[Forecast], read: Reading, metadata: ForecastMetadata
+) -> bytes:
     visits = [read.forecasts[key] for key in keys]
     modality = metadata.architecture.modality
     picture = as_picture(read.images.store.pixels(keys[-1]), modality)
@@ -60,6 +78,7 @@ def _page(keys: Sequence[int], read: Reading, metadata: ForecastMetadata) -> byt
         __package__,
         "eye.html",
         latest=visits[-1],
+        refused=sorted(refused, key=_order),
         curves=[*_risk_chart(visits), _conversion_chart(visits[-1], metadata)],
         visits=_table(visits),
         modality=modality,
@@ -69,7 +88,7 @@ def _page(keys: Sequence[int], read: Reading, metadata: ForecastMetadata) -> byt
 
 
 def _risk_chart(visits: Sequence[Forecast]) -> list[Chart]:
-    points = [(_year(each.date), each.risk) for each in visits if each.date]
+    points = [(_year(each.date), each.risk or 0) for each in visits if each.date]
     if not points:
         return []
     years = Axis.around("year", [year for year, _ in points], least_step=1)
@@ -93,7 +112,7 @@ def _table(visits: Sequence[Forecast]) -> TextTable:
         [
             str(each.date or "unknown"),
             f"{each.risk:.2f}",
-            each.risk_group,
+            each.risk_group or "-",
             *(number(p, "{:.1%}") for p in (each.p_converted, *map(each.p_within.get, HORIZONS))),
         ]
         for each in visits

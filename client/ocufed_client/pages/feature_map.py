@@ -7,7 +7,7 @@ import numpy as np
 from umap.umap_ import UMAP
 
 from ocufed.errors import UserError
-from ocufed.files import write_atomically
+from ocufed.files import require_own, write_result
 from ocufed.forecast.model import load_model
 from ocufed.forecast.time import DAYS_A_MONTH
 from ocufed.pages.rendering import render
@@ -30,6 +30,7 @@ GROUPS = {  # in the order of drawing
 
 
 def write_feature_map(site: Site, model_file: Path, out: Path) -> None:
+    require_own(out, b"scans by their features</title>", "a map of scans")
     network = load_model(model_file).network.placed_on(choose_device(site.settings.device))
     cohort = load_cohort(site, network.architecture.modality)
     with closing(cohort.store):
@@ -50,4 +51,4 @@ def write_feature_map(site: Site, model_file: Path, out: Path) -> None:
         shown=len(visits),
         scans=len(every),
     )
-    write_atomically(out, page, mode=0o600)
+    write_result(out, page, mode=0o600)

@@ -18,6 +18,10 @@ from ocufed.errors import UserError
 COMMIT_SECONDS = 1.0  # the most work that a kill can undo
 
 
+class Withdrawn(UserError):
+    """Another process has taken a scan out of the store."""
+
+
 class Store:
     """An SQLite file of prepared pixels. Any thread may use it, and several processes at once.
 
@@ -32,6 +36,7 @@ class Store:
     def __init__(self, file: Path) -> None:
         self._file = file.absolute()
         self._lock = threading.RLock()
+        self._seen: int | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -47,6 +52,13 @@ class Store:
     def pixels(self, key: int) -> NDArray[np.uint8]:
         """The prepared pixels that are kept under `key`."""
         raise NotImplementedError
+
+    def is_outdated(self) -> bool:
+        """Whether another process has changed the store since this one's last update."""
+        if self._seen is None:
+            return False
+        with self._access() as database:
+            return _data_version(database) != self._seen
 
     @cached_property
     def _database(self) -> sqlite3.Connection:
@@ -96,6 +108,7 @@ class Store:
         """A transaction that no other process's update can overlap."""
         with self._access() as database, FileLock(f"{self._file}.lock"), database:
             self._committed = time.monotonic()
+            self._seen = _data_version(database)
             yield database
 
     def _commit_now_and_then(self) -> None:
@@ -107,8 +120,12 @@ class Store:
         with self._access() as database:
             row = database.execute(query, (key,)).fetchone()
         if row is None:
-            raise UserError("A file was withdrawn or changed while in use. Run the command again.")
+            raise Withdrawn("A file was withdrawn or changed while in use. Run the command again.")
         return row
+
+
+def _data_version(database: sqlite3.Connection) -> int:
+    return database.execute("PRAGMA data_version").fetchone()[0]
 
 
 def _version(database: sqlite3.Connection) -> int:

@@ -1,5 +1,6 @@
 """From a scanner's central B-scans to the prepared scan that `ocufed.scans` describes."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,16 @@ ROW_MM = (ABOVE_MM + BELOW_MM) / ROWS
 COLUMN_MM = WIDTH_MM / COLUMNS
 
 
-def prepare_b_scans(b_scans: NDArray[Any], row_mm: float, column_mm: float) -> NDArray[np.uint8]:
+@dataclass(frozen=True)
+class Flattened:
+    """A prepared scan, and what its grading needs to know of the frame that it was cut from."""
+
+    pixels: NDArray[np.uint8]
+    inside: NDArray[np.bool_]  # which pixels of the field lie within the frame
+    whole_depth: Floats  # on the membrane's search grid: 0 is the background, and 1 the brightest
+
+
+def prepare_b_scans(b_scans: NDArray[Any], row_mm: float, column_mm: float) -> Flattened:
     """Flatten, crop and normalise (B-scan, row, column). What lies outside the field is dark."""
     images = [Image.fromarray(b_scan) for b_scan in blank_white_borders(unit_range(b_scans))]
     depth_mm, width_mm = b_scans.shape[1] * row_mm, b_scans.shape[2] * column_mm
@@ -37,7 +47,9 @@ def prepare_b_scans(b_scans: NDArray[Any], row_mm: float, column_mm: float) -> N
     across = (np.arange(columns) + 0.5 - columns / 2) * COLUMN_MM / (searched_mm / 2)
     membrane_mm = np.polynomial.polynomial.polyval(across, polynomials.T)
     flat, inside = _follow(sampled, membrane_mm, depth_mm / rows)
-    return standard_grey(flat, inside, margin=(COLUMNS - columns) // 2)
+    pixels = standard_grey(flat, inside, margin=(COLUMNS - columns) // 2)
+    dark, bright = np.quantile(coarse[:, ::2, ::4], [0.15, 0.99]).tolist()
+    return Flattened(pixels, inside, (coarse - dark) / (bright - dark + 1e-6))
 
 
 def _resample(images: list[Image.Image], rows: int, columns: int, share: float) -> Floats:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from ocufed_client.grading.quality import flaw_of
 from ocufed_client.preparing.flatten import prepare_b_scans
 from ocufed_client.preparing.photographs import as_bytes, evenly_lit_field, working_copy
 from ocufed_client.preparing.results import (
@@ -72,28 +73,40 @@ def prepare_array(array: NDArray[Any], size: Size) -> FileResult:
     return result
 
 
+def prepare_volume(volume: Volume) -> FileResult:
+    (result,) = _prepare(lambda: volume, for_prediction=True)
+    return result
+
+
 def _prepare(read: Callable[[], Volume | Photograph], for_prediction: bool) -> list[FileResult]:
     def work() -> list[FileResult]:
         scan = read()
         if not for_prediction:
             scan.filing.require_complete()
-        return [_from_volume(scan) if isinstance(scan, Volume) else _from_photograph(scan)]
+        try:
+            return [_from_volume(scan) if isinstance(scan, Volume) else _from_photograph(scan)]
+        except Unusable as error:
+            return [Refused(str(error), scan.filing)]
 
     return or_refused(work)
 
 
 def _from_volume(volume: Volume) -> Prepared:
     b_scans = volume.central_b_scans()
+    flattened = prepare_b_scans(b_scans, volume.row_mm, volume.column_mm)
     return Prepared(
         volume.filing,
         "oct",
-        prepare_b_scans(b_scans, volume.row_mm, volume.column_mm).tobytes(),
+        flattened.pixels.tobytes(),
         _thumbnail(b_scans[len(b_scans) // 2]).tobytes(),
         volume.assumptions,
         volume.b_scans,
         volume.width_mm,
         volume.height_mm,
         volume.depth_mm,
+        volume.row_mm,
+        volume.column_mm,
+        flaw_of(flattened),
     )
 
 

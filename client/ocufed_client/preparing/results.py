@@ -1,7 +1,7 @@
 """What preparing a file or a series can give."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ocufed.scans import Modality
 from ocufed_client.reading.volume import Filing
@@ -20,6 +20,9 @@ class Prepared:
     width_mm: float = 0.0
     height_mm: float = 0.0
     depth_mm: float = 0.0
+    row_mm: float = 0.0
+    column_mm: float = 0.0
+    flaw: str = ""  # why grading refuses it
 
     @property
     def fingerprint(self) -> str:
@@ -36,6 +39,7 @@ class Piece:
 @dataclass(frozen=True)
 class Refused:
     reason: str
+    filing: Filing | None = field(default=None, compare=False)  # if its header could be read
 
 
 FileResult = Prepared | Piece | Refused

@@ -29,13 +29,14 @@ from ocufed_client.reading import reasons
 from ocufed_client.reading.folders import NO_STAMP, stamped_files
 from ocufed_client.reading.listing import ListedFiles, Listing
 from ocufed_client.reading.scan import Scan, Skipped, UnfiledScan
+from ocufed_client.reading.volume import Filing
 
 USABLE = "SELECT * FROM results WHERE reason IS NULL"
 SHAPES = {"oct": (SLICES, ROWS, COLUMNS), "fundus": (3, PHOTOGRAPH_SIZE, PHOTOGRAPH_SIZE)}
 
 
 # Raised whenever the tables change.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 VERSION = FORMAT_VERSION * 1000 + PREPARATION_VERSION
 
 # Paths are kept as the file system's bytes, which need not be valid text.
@@ -52,7 +53,8 @@ CREATE TABLE results (
     patient_id TEXT, eye TEXT, date TEXT, time TEXT, scanner TEXT, protocol TEXT,
     b_scans INTEGER, width_mm REAL, height_mm REAL, depth_mm REAL, fingerprint TEXT,
     modality TEXT DEFAULT 'oct', assumptions TEXT DEFAULT '',
-    issuer TEXT DEFAULT '', birth_date TEXT DEFAULT '', sex TEXT DEFAULT ''
+    issuer TEXT DEFAULT '', birth_date TEXT DEFAULT '', sex TEXT DEFAULT '',
+    row_mm REAL DEFAULT 0, column_mm REAL DEFAULT 0, flaw TEXT DEFAULT ''
 );
 CREATE INDEX results_by_path ON results (path);
 CREATE INDEX results_by_series ON results (series) WHERE series IS NOT NULL;
@@ -69,11 +71,17 @@ CREATE TRIGGER piece_removed AFTER DELETE ON files WHEN old.series IS NOT NULL
 """
 
 # A store of an earlier format keeps its scans and their keys.
-FORMAT_1, FORMAT_2 = 1000 + PREPARATION_VERSION, 2000 + PREPARATION_VERSION
+FORMAT_1, FORMAT_2, FORMAT_3 = (number * 1000 + PREPARATION_VERSION for number in (1, 2, 3))
+FROM_FORMAT_3 = (
+    "ALTER TABLE results ADD COLUMN row_mm REAL DEFAULT 0",
+    "ALTER TABLE results ADD COLUMN column_mm REAL DEFAULT 0",
+    "ALTER TABLE results ADD COLUMN flaw TEXT DEFAULT ''",
+)
 FROM_FORMAT_2 = (
     "ALTER TABLE results ADD COLUMN issuer TEXT DEFAULT ''",
     "ALTER TABLE results ADD COLUMN birth_date TEXT DEFAULT ''",
     "ALTER TABLE results ADD COLUMN sex TEXT DEFAULT ''",
+    *FROM_FORMAT_3,
 )
 FROM_FORMAT_1 = (
     "ALTER TABLE results ADD COLUMN modality TEXT DEFAULT 'oct'",
@@ -86,7 +94,7 @@ class ScanStore(Store):
     """A site's scans, flattened and filed by patient, eye and date."""
 
     contents, version, tables = "prepared scans", VERSION, TABLES
-    migrations = {FORMAT_1: FROM_FORMAT_1, FORMAT_2: FROM_FORMAT_2}
+    migrations = {FORMAT_1: FROM_FORMAT_1, FORMAT_2: FROM_FORMAT_2, FORMAT_3: FROM_FORMAT_3}
 
     def update(
         self,
@@ -115,7 +123,7 @@ class ScanStore(Store):
             self._prepare_series(for_prediction)
 
     def scans(self) -> list[Scan]:
-        """Every usable scan, repeats included, by patient, eye and time."""
+        """Every prepared scan, repeats and ungradable ones included, by patient, eye and time."""
         filed = "patient_id != '' AND eye IS NOT NULL AND date IS NOT NULL"
         order = "patient_id, eye, date, time, fingerprint, path"
         with self._access():
@@ -130,9 +138,9 @@ class ScanStore(Store):
 
     def skipped(self) -> list[Skipped]:
         """What could not be used, by path. A series is listed once, under its first file."""
-        query = "SELECT path, reason FROM results WHERE reason IS NOT NULL ORDER BY path, key"
+        query = "SELECT * FROM results WHERE reason IS NOT NULL ORDER BY path, key"
         with self._access():
-            return [Skipped(_path(path), reason) for path, reason in self._database.execute(query)]
+            return [_skipped(row) for row in self._database.execute(query)]
 
     def pixels(self, key: int) -> NDArray[np.uint8]:
         """The prepared scan: a volume's five B-scans, or a photograph's red, green and blue."""
@@ -209,19 +217,20 @@ class ScanStore(Store):
 
     def _record(self, path: bytes, series: str | None, found: Sequence[FileResult]) -> None:
         execute = self._database.execute
+
+        def add(values: dict[str, object]) -> int | None:
+            values |= {"path": path, "series": series}
+            slots = ", ".join(f":{name}" for name in values)
+            statement = f"INSERT INTO results ({', '.join(values)}) VALUES ({slots})"
+            return execute(statement, values).lastrowid
+
         for result in found:
             if isinstance(result, Refused):
-                row = (path, series, result.reason)
-                execute("INSERT INTO results (path, series, reason) VALUES (?, ?, ?)", row)
+                add({"reason": result.reason} | (_filed(result.filing) if result.filing else {}))
                 if result.reason in reasons.TEMPORARY:
                     execute("UPDATE files SET stamp = ? WHERE path = ?", (NO_STAMP, path))
             elif isinstance(result, Prepared):
-                values = {"path": path, "series": series, **_columns(result)}
-                slots = ", ".join(f":{name}" for name in values)
-                added = execute(
-                    f"INSERT INTO results ({', '.join(values)}) VALUES ({slots})", values
-                )
-                images = (added.lastrowid, result.thumbnail, result.pixels)
+                images = (add(_columns(result)), result.thumbnail, result.pixels)
                 execute("INSERT INTO images VALUES (?, ?, ?)", images)
         self._commit_now_and_then()
 
@@ -236,11 +245,22 @@ def _path(stored: bytes) -> Path:
 
 
 def _columns(prepared: Prepared) -> dict[str, object]:
-    values = vars(prepared.filing) | vars(prepared)
+    values = _filed(prepared.filing) | vars(prepared)
     for name in ("filing", "pixels", "thumbnail"):
         del values[name]
-    values |= {"fingerprint": prepared.fingerprint, "assumptions": "\n".join(prepared.assumptions)}
+    assumptions = "\n".join(prepared.assumptions)
+    return values | {"fingerprint": prepared.fingerprint, "assumptions": assumptions}
+
+
+def _filed(filing: Filing) -> dict[str, Any]:
+    values = vars(filing)
     return values | {name: values[name] and values[name].isoformat() for name in ("date", "time")}
+
+
+def _skipped(row: sqlite3.Row) -> Skipped:
+    date = datetime.date.fromisoformat(row["date"]) if row["date"] else None
+    filed = row["patient_id"] or "", row["eye"], date, row["scanner"] or ""
+    return Skipped(_path(row["path"]), row["reason"], *filed)
 
 
 def _fields(row: sqlite3.Row, kind: type[Scan | UnfiledScan]) -> dict[str, Any]:

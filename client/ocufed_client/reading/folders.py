@@ -10,7 +10,7 @@ from ocufed.errors import UserError
 # The stamp of a file that could not be examined. Such a file is tried again at every run.
 NO_STAMP = ""
 # Part of every stamp. Raise it when a file would be read differently, and stores read all again.
-READER_VERSION = 2
+READER_VERSION = 3
 
 
 def stamped_files(source: Path) -> Iterator[tuple[str, str]]:

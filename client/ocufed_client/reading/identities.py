@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ocufed_client.reading.scan import Scan
+from ocufed_client.reading.scan import Scan, UnfiledScan
 
 SHARED_ID = (
     "its patient id seems to belong to two people, since that id's scans differ in birth date, "
@@ -11,7 +11,7 @@ SHARED_ID = (
 )
 
 
-def shared_ids(scans: Iterable[Scan]) -> set[str]:
+def shared_ids[S: (Scan, UnfiledScan)](scans: Iterable[S]) -> set[str]:
     """Return the ids whose scans differ in birth date or sex, or in issuer with no birth date.
 
     Each scanner may name its own issuer, so one birth date under all issuers means one person.
@@ -40,7 +40,7 @@ def under_several_issuers(scans: Iterable[Scan]) -> list[Scan]:
     ]
 
 
-def _by_patient(scans: Iterable[Scan]) -> dict[str, list[Scan]]:
+def _by_patient[S: (Scan, UnfiledScan)](scans: Iterable[S]) -> dict[str, list[S]]:
     grouped = defaultdict(list)
     for scan in scans:
         grouped[scan.patient_id].append(scan)

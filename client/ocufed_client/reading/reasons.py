@@ -20,6 +20,8 @@ NOT_OCT = "DICOM, but not an OCT volume"
 COLOUR = "a colour image; export the B-scans in grey"
 NOT_RASTER = "a radial, circle or line scan, not a cube of parallel B-scans"
 NOT_MACULA = "its header says that it shows the optic disc or another part, not the macula"
+OTHER_PART = "its protocol names another part of the eye; site.yaml can include it by name"
+LEFT_OUT = "left out by 'protocols' in site.yaml"
 INCOMPLETE = "B-scans are missing, so the cube's centre is not there or can't be found; export all"
 TOO_FEW = "fewer than five B-scans; export the whole cube, as one file or one series"
 
@@ -42,9 +44,21 @@ TOO_LARGE = "its header claims more data than any OCT scanner makes; export it a
 COMPRESSION = "an unsupported compression; export it uncompressed, or as JPEG, JPEG-LS or JPEG 2000"
 BLANK = "a central B-scan is blank (a constant image); export it again"
 PARTLY_BLANK = "the lower part of a central B-scan is blank; export it again"
-NEGATIVE = "a negative, with a bright background; export it with the retina bright on black"
+NEGATIVE = "a negative, or no B-scan at all; export it with the retina bright on black"
 NO_RETINA = "no retina shows in its central B-scans; use another scan of that visit"
 NEEDS_VENDOR_EXTRA = "a scanner's own format; to read it, run: pip install 'ocufed[vendor]'"
+
+# What grading finds.
+NOT_A_B_SCAN = "its pictures don't look like B-scans of a retina"
+WEAK_SIGNAL = "the signal is too weak beside the noise"
+SATURATED = "overexposed, so that its layers merge; export it with the scanner's usual contrast"
+OUT_OF_FRAME = "the retina leaves the frame or is folded over, or a B-scan has lost it"
+SIGNAL_GAP = "the signal is lost over a part of the retina, as in a blink or a shadow"
+BLURRED = "the outer retina's bands can't be seen, as in a scan that is out of focus"
+SEAM = "the picture breaks off along a B-scan, as it does when the eye moves"
+COVERED = "a part of the retina is painted over; export it without labels or masks"
+NOT_FLAT = "it could not be flattened, because Bruch's membrane was not found all along"
+NO_FOVEA = "it shows no fovea, so it seems to be off the macula"
 
 # Pictures, folders and arrays.
 NOT_LISTED = (
@@ -90,6 +104,18 @@ ASSUMED_AXES = (
     "the last of NIfTI"
 )
 OTHER_PICTURES = "the folder also holds pictures of another size or name, which are left out"
+
+# The image is too poor.
+UNGRADABLE = frozenset(
+    {BLANK, PARTLY_BLANK, NO_RETINA, SIDEWAYS, UPSIDE_DOWN, BLANK_PICTURE, TOO_DARK}
+    | {WEAK_SIGNAL, SATURATED, OUT_OF_FRAME, SIGNAL_GAP, BLURRED, SEAM, NOT_FLAT, NO_FOVEA}
+    | {COVERED}
+)
+# It is another kind of image.
+UNFAMILIAR = frozenset(
+    {PHOTOGRAPH, ANGIOGRAPHY, NOT_OCT, NOT_MACULA, NEGATIVE, NOT_B_SCANS, NOT_A_B_SCAN}
+    | {OTHER_PART, *OTHER_MODALITY.values()}
+)
 
 # These can change while the file stays the same, so such files are tried at every run.
 TEMPORARY = (UNREADABLE, NEEDS_VENDOR_EXTRA)

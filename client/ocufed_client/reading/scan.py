@@ -1,7 +1,7 @@
 """The results of reading a site's files: usable scans, and skipped files with their reasons."""
 
 import datetime
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +13,7 @@ SIDES: dict[str, Side] = {"L": "L", "OS": "L", "LEFT": "L", "R": "R", "OD": "R",
 
 @dataclass(frozen=True)
 class Scan:
-    """One usable volume or photograph."""
+    """One prepared volume or photograph."""
 
     key: int  # in the store
     path: Path  # the first file, if each B-scan has its own
@@ -33,6 +33,9 @@ class Scan:
     issuer: str = ""  # as in Filing
     birth_date: str = ""
     sex: str = ""
+    row_mm: float = 0.0  # the size of a B-scan's pixel; 0 for a photograph
+    column_mm: float = 0.0
+    flaw: str = ""  # why grading refuses it
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,12 @@ class UnfiledScan:
     protocol: str
     modality: Modality = "oct"
     assumptions: tuple[str, ...] = ()
+    issuer: str = ""
+    birth_date: str = ""
+    sex: str = ""
+    row_mm: float = 0.0
+    column_mm: float = 0.0
+    flaw: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,3 +65,12 @@ class Skipped:
 
     path: Path
     reason: str
+    # These are known if the file's header could be read.
+    patient_id: str = field(default="", compare=False)
+    eye: Side | None = field(default=None, compare=False)
+    date: datetime.date | None = field(default=None, compare=False)
+    scanner: str = field(default="", compare=False)
+
+    @classmethod
+    def of(cls, scan: Scan | UnfiledScan, reason: str) -> Skipped:
+        return cls(scan.path, reason, scan.patient_id, scan.eye, scan.date, scan.scanner)

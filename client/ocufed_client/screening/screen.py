@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from ocufed.errors import UserError
+from ocufed.files import scratch_folder
 from ocufed.screening.model import Screener, load_screener
 from ocufed.terminal import note
-from ocufed_client.csv_output import Value, require_csv_name, rounded, write_csv
+from ocufed_client.csv_output import Value, require_csv_output, rounded, write_csv
 from ocufed_client.devices import choose_device
 from ocufed_client.reading.folders import stamped_files
 from ocufed_client.reading.scan import Skipped
 from ocufed_client.reading.skips import tell_skipped
 from ocufed_client.screening.features import picture_features
 from ocufed_client.screening.store import PictureStore
+
+FIRST_COLUMNS = "path", "class", "probability"
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Screening:
 
 def screen(screener: Screener, paths: Sequence[Path]) -> list[Screening]:
     stamps = {Path(file): stamp for path in paths for file, stamp in stamped_files(path)}
-    with TemporaryDirectory() as scratch, PictureStore(Path(scratch, "images.sqlite")) as store:
+    with scratch_folder() as scratch, PictureStore(scratch / "images.sqlite") as store:
         entries = store.update(stamps)
         tell_skipped([Skipped(entry.path, entry.reason) for entry in entries if entry.reason])
         if not (entries := [entry for entry in entries if not entry.reason]):
@@ -48,9 +50,9 @@ def screen(screener: Screener, paths: Sequence[Path]) -> list[Screening]:
 
 
 def screen_to_csv(model_file: Path, paths: Sequence[Path], out: Path) -> None:
-    require_csv_name(out)
+    require_csv_output(out, FIRST_COLUMNS, "a table of classes")
     results = screen(load_screener(model_file), paths)
-    header = ["path", "class", "probability", *results[0].probabilities, "unfamiliar"]
+    header = [*FIRST_COLUMNS, *results[0].probabilities, "unfamiliar"]
     write_csv(out, header, map(_row, results))
     note(f"The classes of {len(results):,} images are in {out}.")
     if flagged := sum(each.unfamiliar for each in results):

@@ -50,6 +50,7 @@ class ForecastConfig(Record):
     schedule: Literal["cosine", "cyclic"] = "cosine"
     closed_form: bool = True
     adapt: bool = True  # whether eyes without outcomes train the model
+    check_outcomes: bool = added_later(True)  # whether a sheet that disagrees is set aside
     losses: LossWeights = LossWeights()
     own_losses: OwnLosses = added_later({})
     proximal_mu: Weight = added_later(0)  # above 0, FedProx

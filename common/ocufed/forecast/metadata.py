@@ -1,19 +1,33 @@
 """Everything about a forecast model except its weights."""
 
+import re
 from statistics import fmean
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from ocufed.forecast.calibration import Calibration
 from ocufed.messages import Array
 from ocufed.model.architecture import Architecture
-from ocufed.records import Record
+from ocufed.records import Record, added_later
 from ocufed.splits import Split
 
 Label = Annotated[str, Field(max_length=200)]
 ANY_SCANNER = "any"  # for a site that has too few patients to name one under differential privacy
+
+PixelSize = tuple[PositiveFloat, PositiveFloat]  # a B-scan's row and column spacing, in µm
+# One scanner's pixels differ by no more than these factors. Their width follows the eye's length.
+ALIKE = 1.12, 1.35
+
+
+def are_alike(one: PixelSize, other: PixelSize) -> bool:
+    return all(max(a / b, b / a) <= most for a, b, most in zip(one, other, ALIKE, strict=True))
+
+
+def with_pixel_size(scanner: str, size: PixelSize) -> str:
+    """Name a scanner whose plain name belongs to another one at the same site."""
+    return "{} ({:g} × {:g} µm)".format(scanner[:170], *size)
 
 
 class Adjustment(Record):
@@ -21,6 +35,7 @@ class Adjustment(Record):
 
     shift: float = Field(ge=-1000, le=1000)
     basis: Literal["outcomes", "conversions seen", "unadapted model", "like case mix"]
+    pixel_size: PixelSize | None = added_later(None)  # None fits any
 
 
 class ForecastMetadata(Record):
@@ -34,6 +49,18 @@ class ForecastMetadata(Record):
     def __repr_name__(self) -> str:
         """Sites find their stored private releases by this record's repr, so it must not change."""
         return "Card"
+
+    def for_pixel_size(self, size: PixelSize | None) -> Self:
+        """Keep only the adjustments for such pixels, under their scanners' plain names."""
+        adjustments = {
+            site: {
+                re.sub(r" \(\S+ × \S+ µm\)$", "", name): each
+                for name, each in scanners.items()
+                if not (size and each.pixel_size) or are_alike(size, each.pixel_size)
+            }
+            for site, scanners in self.adjustments.items()
+        }
+        return self.changed(adjustments=adjustments)
 
     def shift(self, site: str | None, scanner: str) -> float | None:
         """Return the score shift for a scanner, or None if the model doesn't know the scanner.

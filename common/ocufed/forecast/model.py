@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,7 @@ from torch.nn.functional import normalize
 from ocufed.errors import UserError
 from ocufed.forecast.drusen import DRUSEN_MEASURES, DrusenMeasures
 from ocufed.forecast.metadata import ForecastMetadata
+from ocufed.forecast.norms import Norms
 from ocufed.messages import Array
 from ocufed.model.architecture import Architecture
 from ocufed.model.file import Section, model_bytes, read_sections
@@ -83,15 +85,20 @@ class Model:
 
     network: Network
     metadata: ForecastMetadata
+    norms: Norms | None = None
 
     @classmethod
     def from_section(cls, section: Section) -> Self:
         section.require_current_preparation()
         metadata = section.header_as(ForecastMetadata)
-        return cls(section.fill(Network.blank(metadata.architecture)), metadata)
+        network = section.network(Network, metadata.architecture)
+        deciles = metadata.calibration.deciles
+        if not all(-1e9 < low < high < 1e9 for low, high in pairwise(deciles)):
+            raise UserError(f"{section.source} is damaged: its risk scale does not rise.")
+        return cls(network, metadata, Norms.from_section(section))
 
     def section(self) -> Section:
-        return Section.of(self.metadata, self.network)
+        return Section.of(self.metadata, self.network, **self.norms.arrays() if self.norms else {})
 
     def to_bytes(self) -> bytes:
         """A model file that holds this forecast alone."""

@@ -14,6 +14,8 @@ from ocufed.forecast.calibration import RISK_GROUPS, Curves
 from ocufed.forecast.config import MAX_PAIRS, LossWeights, OwnLosses
 from ocufed.forecast.evaluation import ForecastMetrics
 from ocufed.forecast.metadata import Adjustment, ForecastMetadata, Label
+from ocufed.forecast.norms import MEASURES, SIZE, NormSums
+from ocufed.forecast.refusals import Refusals
 from ocufed.forecast.tables import TRAINING_BINS
 from ocufed.forecast.tallies import Layout, Overview, Tallies, Weighting
 from ocufed.forecast.time import HORIZONS
@@ -31,6 +33,8 @@ ALARMS = ("collapsed", "lost the order of visits")
 STANDARD_SCORES = np.arange(-3.0, 7)
 CURVE_EDGES = 48  # of the score, at which a site may end a step of a curve
 CURVE_MONTHS = np.arange(0, 121, 6)
+
+Sites = Annotated[tuple[Label, ...], Field(max_length=1000)]
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class TakeCensus(Request[Census, Release]):
 
     split: Split
     modality: Modality = "oct"
+    left_out: Sites = added_later(())
 
     def scans(self) -> Modality:
         return self.modality
@@ -66,6 +71,7 @@ class NetworkRequest[S: Sums, R: Release](Request[S, R]):
 
     architecture: Architecture
     split: Split
+    left_out: Sites = added_later(())  # these add zeros, as their outcomes are in doubt
 
     def scans(self) -> Modality:
         return self.architecture.modality
@@ -86,6 +92,7 @@ class SumMoments(NetworkRequest[Moments, Release]):
     """Asks for the moments from which the first round solves the hyperplane in closed form."""
 
     label_free: bool
+    ranking: bool = added_later(True)  # without it, only the order of visits counts
     ridge: float = Field(gt=0, le=1000)  # of the solution, times the mean diagonal of Σ d dᵀ
 
     def zeros(self, attachments: Attachments) -> Moments:
@@ -193,6 +200,49 @@ class Adjust(ComparisonRequest[Sums, Adjustments]):
 
     def parse_release(self, text: str) -> Adjustments:
         return Adjustments.model_validate_json(text)
+
+
+class Agreement(Release):
+    """How well the score of an eye's last scan tells whether the sheet has the eye convert."""
+
+    auroc: Share
+    error: float = Field(ge=0.01, le=1)  # its standard error, if the outcomes were random
+
+
+class RankOutcomes(NetworkRequest[Sums, Agreement]):
+    """Asks each site that trains on outcomes for its `Agreement`."""
+
+    def zeros(self, attachments: Attachments) -> Sums:
+        return Sums()
+
+    def parse_release(self, text: str) -> Agreement:
+        return Agreement.model_validate_json(text)
+
+
+class SumNorms(NetworkRequest[NormSums, Release]):
+    """Asks for the sums over training scans by which the model will tell unfamiliar ones."""
+
+    curves: Curves
+
+    def zeros(self, attachments: Attachments) -> NormSums:
+        features, measures = np.zeros(SIZE), np.zeros(len(MEASURES))
+        return NormSums(NONE, np.array(0.0), features, np.zeros((SIZE, SIZE)), measures, measures)
+
+
+class DescribeRefusals(Request[Sums, Refusals]):
+    """Asks each site for its `Refusals`."""
+
+    split: Split
+    modality: Modality
+
+    def scans(self) -> Modality:
+        return self.modality
+
+    def zeros(self, attachments: Attachments) -> Sums:
+        return Sums()
+
+    def parse_release(self, text: str) -> Refusals:
+        return Refusals.model_validate_json(text)
 
 
 class EvaluationRequest[S: Sums, R: Release](Request[S, R]):
@@ -357,6 +407,9 @@ REQUESTS = (
     Validate,
     Guard,
     Adjust,
+    RankOutcomes,
+    SumNorms,
+    DescribeRefusals,
     LocateScores,
     Tabulate,
     Resample,

@@ -14,12 +14,13 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 
 from ocufed.errors import UserError
 from ocufed.messages import Array
+from ocufed.model.architecture import Architecture
 from ocufed.model.network import Backbone
 from ocufed.records import Record
 from ocufed.scans import PREPARATION_VERSION
 from ocufed.tensor_files import Format
 
-MODEL = Format("model", version=2)
+MODEL = Format("model", version=3, checked_since=3)
 
 
 class Header(BaseModel):
@@ -57,11 +58,33 @@ class Section:
 
     def array(self, name: str, shape: tuple[int, ...]) -> Array:
         array = self.arrays.get(name, self.trunk.get(name))
+        if array is not None and not (array.dtype.kind in "fiu" and np.isfinite(array).all()):
+            raise UserError(f"{self.source} is damaged: {name} holds no proper numbers.")
         if array is None or array.shape != shape:
             raise UserError(
                 f"The weights in {self.source} don't fit its encoder. Get a fresh copy of it."
             )
         return array
+
+    @torch.no_grad()
+    def network[Net: Backbone](self, kind: type[Net], architecture: Architecture) -> Net:
+        """Build the section's network. It is first tried without memory, as a header may lie."""
+        try:
+            with torch.device("meta"):
+                outline = kind.blank(architecture)
+            for name, tensor in (outline.trunk() | outline.branch()).items():
+                self.array(name, tensor.shape)
+            network = self.fill(kind.blank(architecture))
+            found = network.features(torch.zeros(1, 3, architecture.rows, architecture.columns))
+            if found.shape[1:] != (architecture.features,):
+                raise ValueError("it has another number of features")
+        except UserError:
+            raise
+        except Exception as error:  # timm raises every kind of error for a wrong configuration
+            raise UserError(
+                f"{self.source} describes a network that can't be built. Get a fresh copy of it."
+            ) from error
+        return network
 
     @torch.no_grad()
     def fill[Net: Backbone](self, network: Net) -> Net:

@@ -70,7 +70,7 @@ class Screener:
         familiar = Gaussians(
             section.array("means", (classes, size)), section.array("covariance", (size, size))
         )
-        encoder = section.fill(Backbone.blank(metadata.architecture))
+        encoder = section.network(Backbone, metadata.architecture)
         return cls(encoder, section.array("head", (classes, size + 1)), familiar, metadata)
 
     def section(self) -> Section:

@@ -12,14 +12,15 @@ from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.forecast.calibration import Calibration
 from ocufed.forecast.metadata import ForecastMetadata
-from ocufed.forecast.requests import Adaptation
+from ocufed.forecast.refusals import Refusals
+from ocufed.forecast.requests import Adaptation, Agreement
 from ocufed.messages import Array, Attachments
 from ocufed.model.architecture import Architecture
 from ocufed.records import Record
 from ocufed.settings import PRESETS_EDITION, StudySettings, load_settings
 from ocufed.tensor_files import Format
 
-CHECKPOINT = Format("checkpoint", version=2)
+CHECKPOINT = Format("checkpoint", version=3, checked_since=3)
 CHECKPOINT_FILE = "checkpoint.safetensors"
 
 
@@ -75,11 +76,15 @@ class Progress(Record):
     # Of `best`, once a model has been made of it. Checkpoints store it under the key "card".
     metadata: ForecastMetadata | None = Field(default=None, alias="card")
     adaptation: dict[str, Adaptation] = {}  # from `reference` to that model, by site
+    refusals: dict[str, Refusals] = {}  # by site
+    agreement: dict[str, Agreement] = {}  # of outcomes with scans, by site
+    left_out: tuple[str, ...] = ()  # the sites whose outcomes disagree
 
     def request_fields(self, round: int | None = None) -> dict[str, Any]:
         """The fields that every request about the network has."""
         round = round or len(self.rounds)
-        return {"round": round, "architecture": self.architecture, "split": self.settings.split}
+        fields = {"round": round, "architecture": self.architecture, "split": self.settings.split}
+        return fields | {"left_out": self.left_out}
 
 
 @dataclass(frozen=True)

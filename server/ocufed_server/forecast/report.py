@@ -8,6 +8,7 @@ from ocufed.forecast.evaluation import NAMES, ForecastMetrics, Statistics
 from ocufed.forecast.time import HORIZONS
 from ocufed.pages.charts import Axis, Chart, Line, shares
 from ocufed.pages.tables import TextTable, number
+from ocufed_server.forecast.checks_report import outcome_warnings, quality_blocks
 from ocufed_server.forecast.evaluation import Evaluation
 from ocufed_server.forecast.progress import RoundReport
 from ocufed_server.results.metrics import Training
@@ -65,8 +66,8 @@ def report_section(forecast: Evaluation | None, training: Training | None) -> Re
     return ReportSection(
         blocks | {"Training": [*_training_blocks(training)]},
         _model_card(training, scanners),
-        [synthetic] if "Synthetic " in scanners else [],
-        terminal,
+        [*[synthetic] * ("Synthetic " in scanners), *outcome_warnings(training)],
+        [*terminal, *(Paragraph(each, "warning") for each in outcome_warnings(training))],
     )
 
 
@@ -86,6 +87,7 @@ def _training_blocks(training: Training) -> Iterator[Block]:
             "note",
         )
     yield adjustments(training)
+    yield from quality_blocks(training)
 
 
 def _model_card(training: Training, scanners: str) -> dict[str, str]:

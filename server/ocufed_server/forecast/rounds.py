@@ -135,6 +135,7 @@ class Round:
             round=self.number,
             split=self.settings.split,
             modality=self.progress.architecture.modality,
+            left_out=self.progress.left_out,
         )
         deadline = time.monotonic() + self.settings.federation.deadline_seconds
         for attempt in count():

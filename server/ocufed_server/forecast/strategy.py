@@ -17,6 +17,8 @@ from ocufed.scans import Modality
 from ocufed.settings import PRESETS_EDITION, StudySettings
 from ocufed.terminal import note, track
 from ocufed_server.encoders import pretrained_encoder
+from ocufed_server.forecast.agreement import has_new_site, with_checked_outcomes
+from ocufed_server.forecast.checks import find_norms, with_refusals
 from ocufed_server.forecast.evaluation import Evaluation, evaluate
 from ocufed_server.forecast.private import private_calibration, private_round, private_rounds
 from ocufed_server.forecast.progress import (
@@ -90,9 +92,12 @@ def train(
     settings = progress.settings
     is_private = progress.architecture.private
     rounds = private_rounds(progress) if is_private else settings.forecast.rounds
-    for number in track(range(len(progress.rounds) + 1, rounds + 1), "Rounds"):
+    first = len(progress.rounds) + 1
+    for number in track(range(first, rounds + 1), "Rounds"):
         if not (progress.labelled or progress.adapting):
             break  # nothing is left to learn from
+        if number == first or has_new_site(progress):
+            progress = with_checked_outcomes(federation, progress, weights)
         if is_private:
             progress, weights = private_round(federation, progress, weights)
         else:
@@ -101,11 +106,11 @@ def train(
         note(f"Round {number} of {rounds}: {progress.rounds[-1]}")
         after_round(progress)
 
-    progress = finished(federation, progress, weights)
+    progress = with_refusals(federation, finished(federation, progress, weights))
     save_checkpoint(folder, progress, weights)
     assert progress.metadata
     network = Network.blank(progress.architecture).load(weights.trunk, weights.best)
-    return Model(network, progress.metadata), progress
+    return Model(network, progress.metadata, find_norms(federation, progress, weights)), progress
 
 
 def study_modality(settings: StudySettings) -> Modality:

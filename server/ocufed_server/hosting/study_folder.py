@@ -12,7 +12,16 @@ from pydantic import Field, IPvAnyAddress
 
 from ocufed.errors import UserError
 from ocufed.files import write_atomically
-from ocufed.kit import DETAILS_FILE, Host, Kit, KitDetails, Port, write_kit
+from ocufed.kit import (
+    AUTHORITY_FILE,
+    DETAILS_FILE,
+    KEY_FILE,
+    Host,
+    Kit,
+    KitDetails,
+    Port,
+    write_kit,
+)
 from ocufed.records import Record
 from ocufed.yaml_files import checked, read_yaml
 from ocufed_server.hosting.certificates import Credential, new_authority, new_server_credential
@@ -81,6 +90,8 @@ def init_study(
         raise UserError(f"{path} is a study already. Edit its {SETTINGS_FILE}, or name a new one.")
     network = checked(Network, {"hosts": hosts, "port": port, "bind": bind}, "server init")
     study = StudyFolder(path, network)
+    if study.server_file.exists() and not study.authority_file.exists():
+        raise UserError(f"{study.server_file} exists, and would be replaced. Name a new folder.")
     if not study.settings_file.exists():
         write_atomically(study.settings_file, SETTINGS_TEMPLATE.format(preset=preset).encode())
     if not study.authority_file.exists():
@@ -107,6 +118,9 @@ def add_site(study: StudyFolder, name: str, kit_folder: Path) -> None:
     roster.check_new_name(name)
     if (kit_folder / DETAILS_FILE).exists():
         raise UserError(f"{kit_folder} holds a kit already. Name another folder, or delete it.")
+    for file in (kit_folder / KEY_FILE, kit_folder / AUTHORITY_FILE):
+        if file.exists():
+            raise UserError(f"{file} exists, and the kit would replace it. Name another folder.")
     key = ec.generate_private_key(ec.SECP384R1())
     details = KitDetails(site=name, host=study.network.hosts[0], port=study.network.port)
     write_kit(Kit(details, Credential.load(study.authority_file).certificate, key), kit_folder)

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from ocufed.errors import UserError
-from ocufed.files import write_atomically
 from ocufed.forecast.metadata import Adjustment
-from ocufed.forecast.requests import Adaptation
+from ocufed.forecast.refusals import Refusals
+from ocufed.forecast.requests import Adaptation, Agreement
 from ocufed.model.architecture import Architecture
 from ocufed.records import Record, added_later
 from ocufed.screening.model import IncrementReport
@@ -29,6 +29,9 @@ class Training(Record):
     rounds: tuple[RoundReport, ...]
     adjustments: dict[str, dict[str, Adjustment]]
     adaptation: dict[str, Adaptation]
+    refusals: dict[str, Refusals] = {}
+    agreement: dict[str, Agreement] = {}
+    left_out: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, progress: Progress) -> Self:
@@ -40,6 +43,9 @@ class Training(Record):
             rounds=progress.rounds,
             adjustments=progress.metadata.adjustments if progress.metadata else {},
             adaptation=progress.adaptation,
+            refusals=progress.refusals,
+            agreement=progress.agreement,
+            left_out=progress.left_out,
         )
 
 
@@ -66,6 +72,5 @@ class Metrics(Record):
         except (FileNotFoundError, ValueError) as error:
             raise UserError(f"{path} is missing or damaged. `server run` writes it.") from error
 
-    def write(self, path: Path) -> None:
-        current = self.changed(format_version=FORMAT_VERSION)
-        write_atomically(path, current.model_dump_json(indent=2).encode())
+    def to_bytes(self) -> bytes:
+        return self.changed(format_version=FORMAT_VERSION).model_dump_json(indent=2).encode()

@@ -3,10 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from pathlib import Path
 from typing import Literal
 
-from ocufed.files import write_atomically
 from ocufed.pages.charts import Chart
 from ocufed.pages.rendering import render
 from ocufed.pages.tables import TextTable
@@ -41,8 +39,8 @@ class ReportSection:
     terminal: Sequence[Block] | None = None  # by default, the tables and paragraphs of `blocks`
 
 
-def write_report(path: Path, metrics: Metrics, status: str = "Finished.") -> None:
-    """Write one self-contained page."""
+def report_page(metrics: Metrics, status: str = "Finished.") -> bytes:
+    """Return one self-contained page."""
     values = {
         "status": status,
         "sites": _sites(metrics),
@@ -51,7 +49,7 @@ def write_report(path: Path, metrics: Metrics, status: str = "Finished.") -> Non
         "statements": [*privacy_statements(metrics.privacy)],
         "model_privacy": model_privacy(metrics.privacy),
     }
-    write_atomically(path, render("ocufed_server.results", "report.html", **values))
+    return render("ocufed_server.results", "report.html", **values)
 
 
 def print_results(metrics: Metrics) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ocufed.errors import UserError
-from ocufed.files import write_atomically
+from ocufed.files import keep_earlier, write_atomically, write_result
 from ocufed.messages import Federation
 from ocufed.model.file import Section, model_bytes, read_sections
 from ocufed.screening.classes import MAX_CLASSES
@@ -69,12 +69,14 @@ class ScreeningStrategy(Strategy):
             sections = study.sections | {"screening": grown.section()}
             note(f"Version {report.version} adds {', '.join(added)}. {_recalls(report)}")
             if report.damage and not is_accepted:
-                write_atomically(self._aside_file, model_bytes(sections))
+                write_result(self._aside_file, model_bytes(sections))
                 study.metrics = study.metrics.changed(kept_aside=report)
                 break
             write_atomically(
                 self._versions / f"model-{report.version:03d}.safetensors", model_bytes(sections)
             )
+            if self._aside_file.exists() and not self._kept_aside(added):
+                keep_earlier(self._aside_file)
             self._aside_file.unlink(missing_ok=True)
             self.screener, study.sections = grown, sections
             study.save_model()

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,7 @@ def run_anatomy(
 
 
 def real_drusen_auroc(model: Path, folder: Path, group: Group) -> float:
-    """Return the AUROC of real drusen against real normals, read as `client predict` does."""
+    """Return the AUROC of real drusen against real normals, in all gradable scans."""
     drusen, normal = (
         _scores(model, [file for files in patients for file in files])
         for patients in (
@@ -83,5 +84,5 @@ def _scores(model: Path, pictures: Sequence[Path]) -> Array:
     with sheet.open("w", newline="", encoding="utf-8") as file:
         rows = [(picture, *size) for picture in pictures]
         csv.writer(file).writerows([("path", "depth_mm", "width_mm"), *rows])
-    with reading(load_model(model), [sheet]) as read:
+    with reading(replace(load_model(model), norms=None), [sheet]) as read:
         return np.array([forecast.score for forecast in read.forecasts.values()])

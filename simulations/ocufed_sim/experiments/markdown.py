@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ocufed.files import write_atomically
+from ocufed.files import write_result
 
 
 def markdown_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -15,5 +15,5 @@ def markdown_table(title: str, header: Sequence[str], rows: Iterable[Sequence[st
 def publish(tables: Iterable[str], path: Path) -> None:
     """Print the tables, and write them to `path`."""
     text = "\n".join(tables)
-    write_atomically(path, text.encode())
+    write_result(path, text.encode())
     print(text)

@@ -1,10 +1,10 @@
 """The demo's screening: two OCT classes, then one increment that adds fundus photographs too."""
 
-import shutil
 from pathlib import Path
 
 from ocufed.settings import StudySettings
 from ocufed_sim.screening.images import SIZE, write_images
+from ocufed_sim.synthetic.folders import add_to_list, draw_folder
 
 INCREMENTS = (("oct/normal", "oct/drusen"), ("oct/dme", "fundus/normal", "fundus/dr"))
 PATIENTS = {
@@ -18,11 +18,10 @@ def add_demo_images(site: Path, seed: int) -> Path:
     """Add images to a synthetic site's folder, unless it has them already. Return `site`."""
     record, plan = site / "synthetic-images.txt", repr((PATIENTS[site.name], seed))
     if not (record.is_file() and record.read_text() == plan):
-        if record.is_file():
-            shutil.rmtree(site / "images", ignore_errors=True)
-        record.write_text("unfinished")
-        write_images(site, PATIENTS[site.name], seed)
+        patients = PATIENTS[site.name]
+        draw_folder(site / "images", site, lambda draft: write_images(site, patients, seed, draft))
         record.write_text(plan)
+        add_to_list(record, site)
     return site
 
 

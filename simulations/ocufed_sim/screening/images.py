@@ -16,13 +16,15 @@ IMAGES_A_PATIENT = 2
 Y, X = np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j]
 
 
-def write_images(site: Path, patients: Mapping[str, int], seed: int = 0) -> None:
-    """Draw the given number of patients of each class into the site's `images/`."""
+def write_images(
+    site: Path, patients: Mapping[str, int], seed: int = 0, out: Path | None = None
+) -> None:
+    """Draw the given number of patients of each class into `out`, or the site's `images/`."""
     for name, count in patients.items():
         for index in range(count):
             patient = f"{site.name}-{name.replace('/', '-')}-{index:04d}"
             rng = np.random.default_rng([seed, zlib.crc32(patient.encode())])
-            folder = site / "images" / name / patient
+            folder = (out or site / "images") / name / patient
             folder.mkdir(parents=True, exist_ok=True)
             for number in range(IMAGES_A_PATIENT):
                 pixels = (255 * DRAWINGS[name](rng).clip(0, 1)).astype(np.uint8)

@@ -1,14 +1,15 @@
 """The demo's three hospitals, and the best score that any model could reach on them."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
 
-from ocufed.errors import UserError
 from ocufed.forecast.metrics import concordance_index
 from ocufed.forecast.tables import FINE_MONTHS, Bins, Table
+from ocufed_sim.synthetic.folders import draw_folder
 from ocufed_sim.synthetic.site import SitePlan, write_site
+
+RECORD = "synthetic.txt"
 
 
 def demo_plans(seed: int, patients: int = 100) -> list[SitePlan]:
@@ -22,16 +23,14 @@ def demo_plans(seed: int, patients: int = 100) -> list[SitePlan]:
 def ensure_site(parent: Path, plan: SitePlan) -> Path:
     """The site's folder under `parent`, written unless an earlier run finished the same one."""
     folder = parent / plan.name
-    record = folder / "synthetic.txt"
+    record = folder / RECORD
+
+    def draw(draft: Path) -> None:
+        write_site(draft, plan)
+        (draft / RECORD).write_text(repr(plan))
+
     if not (record.is_file() and record.read_text() == repr(plan)):
-        if record.is_file():
-            shutil.rmtree(folder)
-        elif folder.exists():
-            raise UserError(f"{folder} exists and is no synthetic site. Choose another folder.")
-        folder.mkdir(parents=True)
-        record.write_text("unfinished")
-        write_site(folder, plan)
-        record.write_text(repr(plan))
+        draw_folder(folder, folder, draw)
     return folder
 
 

@@ -41,7 +41,11 @@ def test_a_page_for_each_eye(sites, finished_study, tmp_path):
 
     (pages / "eye-00009.html").write_text("of a patient who has withdrawn")
     predict_to_csv(model, [min(scans.iterdir())], tmp_path / "all.csv", pages=pages)
-    assert sorted(file.name for file in pages.iterdir()) == ["eye-00001.html", "index.html"]
+    assert sorted(file.name for file in pages.iterdir()) == [
+        "earlier-1",
+        "eye-00001.html",
+        "index.html",
+    ]
     (pages / "index.html").write_text("someone else's")
     with pytest.raises(UserError, match="holds other pages"):
         predict_to_csv(model, [scans], tmp_path / "all.csv", pages=pages)

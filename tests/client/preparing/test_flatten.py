@@ -16,7 +16,7 @@ HEIGHTS = ABOVE_MM - (np.arange(ROWS)[:, None] + 0.5) * ROW_MM
 def prepared(phantom, rows=160, columns=192, depth=1.4, width=6.0, spoil=np.asarray, **contrast):
     spacing = (0.12, depth / rows, width / columns)
     volume = phantom.volume((SLICES, rows, columns), spacing, **contrast)
-    return prepare_b_scans(spoil(volume), *spacing[1:])
+    return prepare_b_scans(spoil(volume), *spacing[1:]).pixels
 
 
 def worst_shift_mm(pixels, phantom, columns=slice(None)):

@@ -117,7 +117,7 @@ def test_sizes_come_from_the_row_then_the_header_then_assumptions(tmp_path):
 )
 def test_fewer_than_five_b_scans_are_repeated(tmp_path, count, places):
     few = cube()[:count]
-    wanted = prepare_b_scans(few[places], *SPACING[1:]).tobytes()
+    wanted = prepare_b_scans(few[places], *SPACING[1:]).pixels.tobytes()
     for path in (save_folder(tmp_path / "a", few), npy(tmp_path, few), nifti(tmp_path, few.T)):
         assert (prepared(path).pixels, prepared(path).b_scans) == (wanted, count)
 

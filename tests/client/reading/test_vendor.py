@@ -70,7 +70,7 @@ def test_each_volume_of_an_e2e_has_its_own_patient_eye_and_date(read_bytes, pref
     assert star == reasons.NOT_RASTER
     assert (first.width_mm, first.height_mm) == pytest.approx((6, 0.6))
     for seed, scan in enumerate((first, second)):
-        coarse = prepare_b_scans(cube(seed)[CENTRAL] // 32, *SPACING[1:])
+        coarse = prepare_b_scans(cube(seed)[CENTRAL] // 32, *SPACING[1:]).pixels
         assert distance(scan.pixels, coarse.tobytes()) < 2
 
 
@@ -79,7 +79,9 @@ def test_an_e2e_agrees_with_eyepys_reader(read_bytes, tmp_path):
     with HeE2eReader(tmp_path / "scan") as reader:
         raw = [one.get_bscan() for one in reader.series[0].slices.values()]
     b_scans = from_e2e_intensity(np.stack(raw))
-    assert distance(scan.pixels, prepare_b_scans(b_scans[CENTRAL], *SPACING[1:]).tobytes()) < 1
+    assert (
+        distance(scan.pixels, prepare_b_scans(b_scans[CENTRAL], *SPACING[1:]).pixels.tobytes()) < 1
+    )
 
 
 def test_other_patterns_are_not_cubes(read_bytes):
