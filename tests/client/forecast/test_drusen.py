@@ -29,7 +29,7 @@ SCANNERS = [
 
 
 def triplet(phantom, scanner=SCANNERS[0]):
-    pixels = prepare_b_scans(phantom.volume(**scanner), *scanner["spacing"][1:])
+    pixels = prepare_b_scans(phantom.volume(**scanner), *scanner["spacing"][1:]).pixels
     return resized(torch.from_numpy(pixels[None, :, OUTER_RETINA]), DRUSEN_MEASURES) / 255
 
 
