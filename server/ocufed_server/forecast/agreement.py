@@ -16,8 +16,8 @@ from ocufed_server.forecast.rounds import RIDGE, set_head
 
 CHANCE = 0.5
 # A clean site may reach no more than this, for example if it has no scans after conversions.
-MOST_EXPECTED = 0.85
-CLEAR = 3  # standard errors
+MOST_EXPECTED = 0.8
+SURE, CLEAR = 3, 2  # standard errors
 
 
 def with_checked_outcomes(federation: Federation, progress: Progress, weights: Weights) -> Progress:
@@ -58,7 +58,7 @@ def disagreeing(agreement: Mapping[str, Agreement]) -> tuple[str, ...]:
     A small site has a wide error, and so is not clearly worse. Where the model ranks no site's
     outcomes, it tells nothing about any.
     """
-    sound = [each for each in agreement.values() if each.auroc - CLEAR * each.error > CHANCE]
+    sound = [each for each in agreement.values() if each.auroc - SURE * each.error > CHANCE]
     if not sound:
         return ()
     precision = sum(each.error**-2 for each in sound)
@@ -66,7 +66,7 @@ def disagreeing(agreement: Mapping[str, Agreement]) -> tuple[str, ...]:
     return tuple(
         site
         for site, own in sorted(agreement.items())
-        if own.auroc - 2 * own.error <= CHANCE
+        if own.auroc - CLEAR * own.error <= CHANCE
         and expected - own.auroc > CLEAR * math.sqrt(own.error**2 + 1 / precision)
     )
 

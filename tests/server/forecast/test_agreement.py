@@ -41,6 +41,11 @@ def test_outcomes_that_say_nothing_are_found():
     assert clean == [0, 0] and wrong > 0.85
 
 
+def test_a_sheet_with_its_eyes_swapped_is_found_at_100_patients():
+    clean, swapped = Agreement(auroc=0.77, error=0.07), Agreement(auroc=0.54, error=0.09)
+    assert disagreeing({"clean": clean, "swapped": swapped}) == ("swapped",)
+
+
 def test_clean_sites_raise_no_alarm_though_small_or_harder():
     assert max(alarms([170, 25, 60], [1.7, 1.7, 1.2])) <= 0.01
     assert max(alarms([170] * 3, [0, 0, 0])) <= 0.01
