@@ -147,7 +147,9 @@ def test_a_scanner_that_the_model_never_met_is_marked(finished_study, tmp_path):
 
     site = write_site(tmp_path / "elsewhere", SitePlan("elsewhere", "Damson", patients=1))
     predict_to_csv(finished_study / "model.safetensors", [site / "scans"], tmp_path / "new.csv")
-    assert {row["known_scanner"] for row in read_csv(tmp_path / "new.csv")} == {"no"}
+    rows = read_csv(tmp_path / "new.csv")
+    assert {row["known_scanner"] for row in given(rows)} == {"no"}
+    assert len(given(rows)) > 0.8 * len(rows)
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,8 @@ def _is_colour_photograph(array: NDArray[Any]) -> bool:
 def _photograph(array: NDArray[Any]) -> Stack:
     channels = _shortest_last(array)
     if channels.shape[2] not in (1, *CHANNELS):
-        raise Unusable(reasons.NOT_B_SCANS)
+        is_blank = array.min() == array.max()
+        raise Unusable(reasons.BLANK_PICTURE if is_blank else reasons.NOT_B_SCANS)
     return Stack(1, channels.shape[:2], lambda _: np.array(channels[..., :3].squeeze()))
 
 
