@@ -96,7 +96,7 @@ def cindex_of_test_patients(model, folders, split):
 
 
 def test_the_papers_tables_are_written_for_any_sites(tmp_path):
-    plans = [SitePlan(name, patients=20, labelled=name != "c", population=SICK) for name in "abc"]
+    plans = [SitePlan(name, patients=26, labelled=name != "c", population=SICK) for name in "abc"]
     folders = [write_site(tmp_path / plan.name, plan) for plan in plans]
     tiny = {"rows": 32, "columns": 32, "rounds": 1, "steps": 1, "pairs": 2}
     settings = changed(untrained_settings(tmp_path), forecast=tiny)

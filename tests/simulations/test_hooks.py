@@ -109,9 +109,10 @@ def test_a_site_runs_only_the_losses_that_it_lists(vienna, sites, with_stores, t
 
 def test_tensorboard_gets_each_rounds_figures(sites, with_stores, tmp_path):
     script, out = ROOT / "examples/log_to_tensorboard.py", with_stores(tmp_path / "out")
-    subprocess.run(
-        [sys.executable, script, out, config_file(tmp_path), sites["vienna"]], check=True
-    )
+    config = config_file(tmp_path)
+    ten_to_validate = {"split": {"test": 0.1, "validation": 0.4}}
+    config.write_text(json.dumps(json.loads(config.read_text()) | ten_to_validate))
+    subprocess.run([sys.executable, script, out, config, sites["vienna"]], check=True)
     logged = EventAccumulator(str(out / "tensorboard")).Reload()
     rounds = json.loads((out / "metrics.json").read_text())["training"]["rounds"]
     for name in ("loss", "validation_cindex"):

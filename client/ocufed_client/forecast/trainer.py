@@ -104,7 +104,7 @@ class Trainer:
         labelled, part = self._visits[self._visits.labelled], cast(Part, request.part)
         at_risk = partial(admitted, self._gate, "validation", labelled[~labelled.converted])
         if part == "training" and not len(at_risk(request.split, "validation")):
-            part = "development"
+            part = self._to_calibrate(request.split)
         if not len(unconverted := at_risk(request.split, part)):
             return None
         converted, least = labelled[labelled.converted], self._policy.min_events
@@ -127,7 +127,7 @@ class Trainer:
         return count_alarms(request, visits, scores("branch"), scores("reference"))
 
     def adjust(self, request: Adjust, weights: Attachments) -> Adjustments:
-        visits = self._visits.part(request.split, "development")
+        visits = self._visits.part(request.split, self._to_calibrate(request.split))
         found = {
             name: self._adjustment(
                 request, weights, f"scanner {name}", visits[visits.scanner == name]
@@ -135,6 +135,16 @@ class Trainer:
             for name in np.unique(visits.scanner).tolist()
         }
         return Adjustments(by_scanner={name: each for name, each in found.items() if each})
+
+    def _to_calibrate(self, split: Split) -> Part:
+        """The development patients. If too few, test patients join who are too few to be scored."""
+        visits = self._visits[~self._visits.converted]
+        visits = visits[visits.labelled] if visits.labelled.any() else visits
+        sizes = (
+            visits.part(split, "development").patients,
+            self._visits.part(split, "test").patients,
+        )
+        return "all" if max(sizes) < self._policy.least else "development"
 
     def _counted(self, split: Split) -> Visits:
         return admitted(self._gate, "training sums", self._visits, split, "training")
@@ -172,7 +182,8 @@ class Trainer:
     ) -> Adjustment | None:
         with_outcomes = visits.labelled.mean() >= 0.5
         visits = visits[visits.labelled] if with_outcomes else visits
-        if not len(visits := admitted(self._gate, name, visits, request.split, "development")):
+        part = self._to_calibrate(request.split)
+        if not len(visits := admitted(self._gate, name, visits, request.split, part)):
             return None
         scores = partial(self._scorer.scores, request.architecture, weights, visits.key)
         scored = Scored(visits, scores("branch"))

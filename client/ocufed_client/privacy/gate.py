@@ -61,6 +61,7 @@ class Gate:
         self.policy, self._budget, self._groups = policy, budget, groups or Groups()
         self.everyone: Array = np.empty(0)  # the hashes of the site's patients
         self._admitted: dict[str, int] = {}  # patients, by part of the answer that is being made
+        self._is_budgeted = False  # whether that answer has drawn on the budget or its releases
         self._noted: set[str] = set()
 
     def answer(
@@ -69,10 +70,12 @@ class Gate:
         """Run the handler that the site's settings allow. Without one, the reply is zeros.
 
         A handler returns sums, a release, a `Reply` with both, `Contributions`, or None. An exact
-        answer for which no patient was admitted is withheld.
+        answer for which no patient was admitted is withheld, and so are a private site's sums if
+        their handler never turned to the budget.
         """
         allowed = bounded if self._budget else {**bounded, **exact}
         handler, self._admitted = allowed.get(type(request)), {}
+        self._is_budgeted = False
         answer = handler(request, weights) if handler else None
         if isinstance(answer, Contributions):
             answer = self._add_up(answer, request, weights)
@@ -84,7 +87,10 @@ class Gate:
             is_sums = isinstance(answer, Sums)
             answer = Reply(answer) if is_sums else Reply(request.zeros(weights), answer)
         if self._budget:
-            return replace(answer, protection="differential privacy")
+            if self._is_budgeted or not any(map(np.any, answer.sums.arrays().values())):
+                return replace(answer, protection="differential privacy")
+            log.error("%s is withheld: its handler must call `gate.release`.", request.kind())
+            return Reply(request.zeros(weights))
         return replace(answer, protection="minimum patients", patients=self._admitted)
 
     def admit(
@@ -144,7 +150,7 @@ class Gate:
         """
         if not self._budget:
             return self._exactly(compute, purpose, split, part)
-        known = self._budget.recall(key)
+        known, self._is_budgeted = self._budget.recall(key), True
         if known is not None and known.keys() >= set(needs) and not again:
             return known
         if mechanism := self._budget.spend(purpose, split, part, share, keep):
@@ -154,6 +160,7 @@ class Gate:
 
     def released(self, key: tuple[object, ...]) -> Arrays:
         """Return the arrays that are stored under `key`, if any."""
+        self._is_budgeted = True
         return (self._budget and self._budget.recall(key)) or {}
 
     def claim(self, vague: tuple[object, ...], key: tuple[object, ...]) -> tuple[object, ...]:
@@ -162,6 +169,7 @@ class Gate:
 
     def left(self, split: Split, part: Part) -> float:
         """The share of the task's budget that the patients of `part` have left."""
+        self._is_budgeted = True
         return self._budget.left(split, part) if self._budget else 1
 
     def _exactly(

@@ -248,6 +248,9 @@ def _calibrated(federation: Federation, progress: Progress, weights: Attachments
         return calibrate(table)
     training = federation.ask(Validate(part="training", **progress.request_fields()), weights).sums
     if not validation.converters + training.converters:
+        if section := _inherited(progress.settings):
+            note("No site has enough outcomes to calibrate on, so the first model's curves stay.")
+            return section.header_as(ForecastMetadata).calibration
         raise UserError(
             "The model can't be calibrated. No site is answering that has a conversion, and "
             "outcomes for its minimum of patients (10 by default) outside the test patients. Run "

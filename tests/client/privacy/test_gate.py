@@ -93,6 +93,12 @@ def test_an_exact_answer_without_admitted_patients_is_withheld(patients):
     assert not reply.sums.total.any() and reply.release is reply.protection is None
 
 
+def test_a_private_site_withholds_sums_that_went_round_its_budget(tmp_path):
+    gate = Gate(budget=Budget(EIGHT, tmp_path, "heights", 1))
+    reply = gate.answer(SumHeights(round=1), {}, {}, {SumHeights: lambda *_: Heights(np.ones(2))})
+    assert not reply.sums.total.any() and reply.protection is None
+
+
 def reply_to(gate, ids, values, request=None):
     given = Contributions(ids, {"total": values}, {"total": 1}, SPLIT, "all", share=1)
     request = request or SumHeights(round=1)

@@ -288,3 +288,14 @@ def test_the_report_is_rewritten_after_every_round(responders, settings, tmp_pat
     assert "round 1 is done" in seen[0] and "round 2 is done" in seen[1]
     assert "Finished." in (tmp_path / "report.html").read_text()
     assert set(metrics.training.adaptation) <= {"leeds"}
+
+
+def test_a_site_of_twelve_patients_calibrates_on_them_all(responders, settings, tmp_path):
+    cohort = responders["vienna"].cohort
+    twelve = sorted({eye.patient_id for eye in cohort.eyes})[:12]
+    cohort = replace(cohort, eyes=tuple(eye for eye in cohort.eyes if eye.patient_id in twelve))
+    hospital = Hospital("vienna", cohort, labelled=True)
+    assert hospital.visits(settings.split, "development").patients < 10
+    settings = changed(settings, forecast={"rounds": 1})
+    model, _ = study({"vienna": hospital.client(tmp_path)}, settings, tmp_path)
+    assert model.metadata.adjustments["vienna"]["Synthetic Aster"].basis == "outcomes"
