@@ -35,6 +35,8 @@ MEASURES = (
 )
 USUAL_DISTANCE, DISTANCE_WEIGHT = 1.2, 3.2
 LIMIT = 5.9
+SHAPES: dict[str, tuple[int, ...]] = {"scans": (1,), "centre": (SIZE,), "covariance": (SIZE, SIZE)}
+SHAPES |= dict.fromkeys(("means", "deviations"), (len(MEASURES),))
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,15 @@ class Norms:
     def from_section(cls, section: Section) -> Self | None:
         if "norms.scans" not in section.arrays:
             return None
-        shapes = {"scans": (1,), "centre": (SIZE,), "covariance": (SIZE, SIZE)}
-        shapes |= dict.fromkeys(("means", "deviations"), (len(MEASURES),))
-        return cls(**{name: section.array(f"norms.{name}", of) for name, of in shapes.items()})
+        return cls(**{name: section.array(f"norms.{name}", of) for name, of in SHAPES.items()})
+
+    @classmethod
+    def from_flat(cls, values: Array) -> Self:
+        parts = np.split(values, np.cumsum([np.prod(shape) for shape in SHAPES.values()])[:-1])
+        return cls(*map(np.reshape, parts, SHAPES.values(), strict=True))
+
+    def flat(self) -> Array:
+        return np.concatenate([array.ravel() for array in self.arrays().values()])
 
     def arrays(self) -> dict[str, Array]:
         return {f"norms.{name}": getattr(self, name) for name in self.__dataclass_fields__}

@@ -1,5 +1,7 @@
 """What the coordinator asks about the quality of the sites' data."""
 
+from dataclasses import replace
+
 from ocufed.forecast.norms import Norms
 from ocufed.forecast.requests import DescribeRefusals, SumNorms
 from ocufed.messages import Federation
@@ -17,9 +19,12 @@ def with_refusals(federation: Federation, progress: Progress) -> Progress:
     return progress.changed(refusals=progress.refusals | shown)
 
 
-def find_norms(federation: Federation, progress: Progress, weights: Weights) -> Norms | None:
-    """Return the norms of the best round, or None if no site can give exact sums."""
+def with_norms(federation: Federation, progress: Progress, weights: Weights) -> Weights:
+    """Add the best round's norms, unless it has them already or no site can give exact sums."""
+    if weights.norms is not None:
+        return weights
     assert progress.metadata
     fields = progress.request_fields() | {"left_out": ()}  # norms need no outcomes
     request = SumNorms(curves=progress.metadata.calibration.curves, **fields)
-    return Norms.of(federation.ask(request, weights.attach(weights.best)).sums)
+    norms = Norms.of(federation.ask(request, weights.attach(weights.best)).sums)
+    return replace(weights, norms=norms.flat()) if norms else weights

@@ -99,6 +99,7 @@ class Weights:
     best: Array
     reference: Array
     velocity: Array | None = None  # of the server's momentum
+    norms: Array | None = None  # of `best`, once a model has been made of it
 
     def attach(self, branch: Array) -> Attachments:
         return {"trunk": self.trunk, "branch": to_float16(branch)}

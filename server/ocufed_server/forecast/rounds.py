@@ -198,7 +198,7 @@ class Round:
         latest = to_float16(self.weights.latest)
         if keep and not np.array_equal(self.weights.best, latest):
             self.progress = self.progress.changed(metadata=None)
-            self.weights = replace(self.weights, best=latest)
+            self.weights = replace(self.weights, best=latest, norms=None)
 
 
 def tolerance(settings: StudySettings, converters: int) -> float:

@@ -8,6 +8,7 @@ from ocufed.forecast.calibration import Calibration, calibrate
 from ocufed.forecast.drusen import DRUSEN_MEASURES
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.forecast.model import Model, Network, load_model
+from ocufed.forecast.norms import Norms
 from ocufed.forecast.requests import Adjust, Census, DescribeAdaptation, TakeCensus, Validate
 from ocufed.forecast.tables import TRAINING_BINS, Table
 from ocufed.messages import Attachments, Federation, Release, Total
@@ -18,7 +19,7 @@ from ocufed.settings import PRESETS_EDITION, StudySettings
 from ocufed.terminal import note, track
 from ocufed_server.encoders import pretrained_encoder
 from ocufed_server.forecast.agreement import has_new_site, with_checked_outcomes
-from ocufed_server.forecast.checks import find_norms, with_refusals
+from ocufed_server.forecast.checks import with_norms, with_refusals
 from ocufed_server.forecast.evaluation import Evaluation, evaluate
 from ocufed_server.forecast.private import private_calibration, private_round, private_rounds
 from ocufed_server.forecast.progress import (
@@ -107,10 +108,12 @@ def train(
         after_round(progress)
 
     progress = with_refusals(federation, finished(federation, progress, weights))
+    weights = with_norms(federation, progress, weights)
     save_checkpoint(folder, progress, weights)
     assert progress.metadata
     network = Network.blank(progress.architecture).load(weights.trunk, weights.best)
-    return Model(network, progress.metadata, find_norms(federation, progress, weights)), progress
+    norms = None if weights.norms is None else Norms.from_flat(weights.norms)
+    return Model(network, progress.metadata, norms), progress
 
 
 def study_modality(settings: StudySettings) -> Modality:
