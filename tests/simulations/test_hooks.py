@@ -13,6 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from ocufed.forecast.losses import Pairs, load_loss
 from ocufed.forecast.model import load_model
+from ocufed_client.forecast.predict import reading
+from ocufed_client.forecast.scores import drusen_scores
 from ocufed_server.forecast.progress import load_checkpoint
 from ocufed_server.forecast.strategy import train
 from ocufed_sim import notebook
@@ -141,8 +143,13 @@ def test_arrays_get_the_forecasts_of_their_files(model, right_eyes, finished_stu
         assert forecast.known_scanner and forecast.path is None
         assert forecast.p_within == pytest.approx(from_files[file].p_within, abs=1e-4)
 
-    network = load_model(finished_study / "model.safetensors").network
-    scores = network.score(torch.tensor(model.features(volumes, **SIZE)).float()).tolist()
+    loaded = load_model(finished_study / "model.safetensors")
+    with reading(loaded, right_eyes) as read:
+        keys = sorted(read.forecasts, key=lambda key: read.forecasts[key].path)
+        drusen = drusen_scores(read.images.store, loaded.network.architecture, np.array(keys))
+    features = torch.tensor(model.features(volumes, **SIZE)).float()
+    scores = loaded.network.score(features).detach().numpy() + drusen
+    assert np.ptp(drusen) > 0.01
     unadjusted = [each.score for each in model.forecast_arrays(volumes, **SIZE)]
     assert scores == pytest.approx(unadjusted, abs=1e-4) and np.ptp(scores) > 0.01
 

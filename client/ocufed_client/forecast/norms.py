@@ -26,7 +26,8 @@ def sum_norms(
     network = scorer.network(Network, request.architecture, weights)
     with torch.no_grad():
         scores = network.score(torch.from_numpy(features).float().to(network.device)).cpu().numpy()
-    converted, at_risk = (request.curves.probability(scores.astype(float), t) for t in (0, 24))
+    scores = scores + scorer.drusen(request.architecture, keys)
+    converted, at_risk = (request.curves.probability(scores, t) for t in (0, 24))
     weight = 1 + AT_RISK_WEIGHT * at_risk + CONVERTED_WEIGHT * converted
     if visits[weight > 3].patients < least:  # they would stand out from the sums
         weight = weight.clip(max=3)

@@ -25,6 +25,7 @@ from ocufed.terminal import note
 from ocufed_client.devices import choose_device
 from ocufed_client.features import Images
 from ocufed_client.forecast.geometry import pixel_size
+from ocufed_client.forecast.scores import drusen_scores
 from ocufed_client.grading.anatomy import measure_anatomy
 from ocufed_client.preparing.store import ScanStore
 from ocufed_client.reading import reasons
@@ -211,8 +212,9 @@ def _scores_and_objections(
     model: Model, images: Images[Network], keys: Sequence[int]
 ) -> tuple[Array, list[str]]:
     """Return each scan's score, and why it is unfamiliar, from one pass through the network."""
+    drusen = drusen_scores(images.store, model.metadata.architecture, np.array(keys))
     if (norms := model.norms) is None:
-        return images.read(np.array(keys), images.network.score), [""] * len(keys)
+        return images.read(np.array(keys), images.network.score) + drusen, [""] * len(keys)
 
     def score_and_distance(features: Tensor) -> Tensor:
         distance = torch.from_numpy(norms.distance(features.cpu().numpy())).float()
@@ -222,7 +224,7 @@ def _scores_and_objections(
     distances *= model.metadata.architecture.features >= SIZE  # fewer would only show disease
     is_oct = model.metadata.architecture.modality == "oct"
     measures = (measure_anatomy(images.store.pixels(key)) if is_oct else None for key in keys)
-    return scores, [*map(norms.objection, distances, measures, strict=True)]
+    return scores + drusen, [*map(norms.objection, distances, measures, strict=True)]
 
 
 def site_name(site: Path | None, metadata: ForecastMetadata) -> str | None:

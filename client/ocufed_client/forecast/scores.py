@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
+from ocufed.forecast.drusen import DRUSEN_MEASURES
 from ocufed.forecast.model import Network, hyperplane
 from ocufed.forecast.tables import Bins, Table
 from ocufed.messages import Array, Attachments
 from ocufed.model.architecture import Architecture
-from ocufed_client.features import FeatureCache, Images, scan_features
+from ocufed_client.features import FeatureCache, Images, Pixels, scan_features
 from ocufed_client.forecast.visits import Visits
 from ocufed_client.preparing.database import Store
 
@@ -16,6 +18,19 @@ CACHED_BRANCHES = 3  # the latest, the best and the reference
 
 
 def scan_scores(store: Store, network: Network, keys: Array) -> Array:
+    """Each scan's score: the network's, plus what the measures of drusen add."""
+    return network_scores(store, network, keys) + drusen_scores(store, network.architecture, keys)
+
+
+def drusen_scores(store: Pixels, architecture: Architecture, keys: Array) -> Array:
+    """The mean of the measures of drusen in each scan's middle triplet, times their weight."""
+    if not architecture.drusen_weight:
+        return np.zeros(len(keys))
+    measures = Images(store, Network.blank(DRUSEN_MEASURES)).features(keys)
+    return architecture.drusen_weight * measures.mean(axis=1)
+
+
+def network_scores(store: Store, network: Network, keys: Array) -> Array:
     """r + β, the logit of having converted, as the mean over each scan's triplets."""
     return Images(store, network).read(keys, network.score)
 
@@ -29,6 +44,10 @@ def rough_scores(store: Store, network: Network, keys: Array) -> Array:
 class Scorer(FeatureCache):
     """A feature cache that gives the forecast network's scores and features."""
 
+    def __init__(self, store: Store, device: torch.device) -> None:
+        super().__init__(store, device)
+        self._drusen: dict[float, dict[int, float]] = {}  # by their weight, and by key
+
     def scores(
         self,
         architecture: Architecture,
@@ -37,8 +56,17 @@ class Scorer(FeatureCache):
         role: str = "branch",
         rough: bool = False,
     ) -> Array:
-        reader = rough_scores if rough else scan_scores
-        return self.read(reader, Network, architecture, weights, keys, role, CACHED_BRANCHES)
+        reader = rough_scores if rough else network_scores
+        scores = self.read(reader, Network, architecture, weights, keys, role, CACHED_BRANCHES)
+        return scores + self.drusen(architecture, keys)
+
+    def drusen(self, architecture: Architecture, keys: Array) -> Array:
+        """Return `drusen_scores`, which no training changes."""
+        known = self._drusen.setdefault(architecture.drusen_weight, {})
+        if new := [key for key in keys.tolist() if key not in known]:
+            scores = drusen_scores(self.store, architecture, np.array(new))
+            known.update(zip(new, scores.tolist(), strict=True))
+        return np.array([known[key] for key in keys.tolist()], float)
 
     def features(self, architecture: Architecture, weights: Attachments, keys: Array) -> Array:
         """Return each scan's features. They stay cached while only the hyperplane changes."""

@@ -41,6 +41,7 @@ class ForecastConfig(Record):
     early_stage: bool = added_later(False)
     depth_profile: bool = False
     drusen_measures: bool = added_later(True)  # replace the encoder, if all outcomes are private
+    drusen_weight: Weight = added_later(0)  # of those measures, beside a trained encoder
     rounds: int = Field(ge=1, le=10_000)
     steps: int = Field(ge=1, le=MAX_STEPS)
     pairs: int = Field(ge=2, le=MAX_PAIRS)
@@ -66,6 +67,7 @@ DEFAULT = ForecastConfig(
     frozen_depthwise=True,
     outer_retina=True,
     early_stage=True,
+    drusen_weight=2,
     rounds=12,
     steps=60,
     pairs=8,

@@ -1,7 +1,8 @@
-"""Four fixed measures of drusen, which take the encoder's place under differential privacy.
+"""Four fixed measures of drusen, which add to a trained encoder's score.
 
-Noise grows with the number of trained weights, and these leave four. Each measures how far the
-pigment epithelium (RPE) rises above its own floor. Heights are in rows of 5 µm.
+Under differential privacy they take the encoder's place, since noise grows with the number of
+trained weights. Each measures how far the pigment epithelium (RPE) rises above its own floor.
+Heights are in rows of 5 µm.
 """
 
 import numpy as np

@@ -33,4 +33,5 @@ class Architecture(Record):
     modality: Modality = added_later("oct")
     outer_retina: bool = added_later(False)  # whether the input is cropped to it
     early_stage: bool = added_later(False)  # whether the encoder ends at a stride of 16
+    drusen_weight: float = added_later(0, ge=0, le=100)  # of the measures of drusen, in the score
     normalisation: Normalisation | None = added_later(None)  # None is ImageNet's, for grey

@@ -191,7 +191,7 @@ def pretrained_network(settings: StudySettings, private: bool = False) -> Networ
     if private and config.drusen_measures and config.modality == "oct":
         return Network.blank(DRUSEN_MEASURES)
     if private:
-        config = config.changed(frozen_groups=100, depth_profile=True)
+        config = config.changed(frozen_groups=100, depth_profile=True, drusen_weight=0)
     encoder, frozen = pretrained_encoder(settings, config.rows, config.columns, config.early_stage)
     architecture = frozen.changed(
         frozen_groups=config.frozen_groups,
@@ -201,6 +201,7 @@ def pretrained_network(settings: StudySettings, private: bool = False) -> Networ
         private=private,
         modality=config.modality,
         outer_retina=config.outer_retina and config.modality == "oct",
+        drusen_weight=config.drusen_weight if config.modality == "oct" else 0,
     )
     return Network(architecture, encoder)
 

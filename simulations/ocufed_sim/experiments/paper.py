@@ -71,7 +71,9 @@ def _fold(
     pooled_model = trained([together], central, models)
 
     table = "Losses and other survival methods, on the pooled sources"
-    plain = changed(central, forecast={"closed_form": False, "long_gaps": False})
+    plain = changed(
+        central, forecast={"closed_form": False, "long_gaps": False, "drusen_weight": 0}
+    )
     for name, losses in ABLATION.items():
         model = trained([together], changed(plain, forecast={"losses": losses}), models)
         yield table, name, _of_model(model, together)

@@ -16,7 +16,7 @@ from ocufed.model.network import flatten
 from ocufed.settings import load_settings
 from ocufed.splits import patient_hash
 from ocufed_client.forecast import adjustment
-from ocufed_client.forecast.scores import scan_scores
+from ocufed_client.forecast.scores import network_scores
 from ocufed_server.forecast import rounds
 from ocufed_server.forecast.progress import load_checkpoint, save_checkpoint
 from ocufed_server.forecast.strategy import pretrained_network, train
@@ -111,7 +111,7 @@ def test_local_training_teaches_an_untrained_hyperplane_to_rank(responders, tmp_
     model, _ = study({"vienna": responders["vienna"]}, settings, tmp_path)
     cohort = responders["vienna"].cohort
     visits = Hospital("vienna", cohort, labelled=True).visits(settings.split, "training")
-    scores = scan_scores(cohort.store, model.network, visits.key)
+    scores = network_scores(cohort.store, model.network, visits.key)
     assert concordance_index(visits.days, -scores, visits.event) > 0.56
 
 
