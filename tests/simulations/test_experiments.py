@@ -1,5 +1,6 @@
 import math
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from lifelines import CoxPHFitter
 from lifelines.utils import concordance_index
 
 from ocufed.errors import UserError
+from ocufed.forecast.model import load_model
 from ocufed.splits import patient_hash
 from ocufed_client.forecast.scores import Scored
 from ocufed_server.results.metrics import Metrics
@@ -91,7 +93,8 @@ def cindex_of_test_patients(model, folders, split):
     )
     end = pd.to_datetime(rows.conversion_date.fillna(rows.last_visit_date))
     rows["days"] = (end - pd.to_datetime(rows.date)).dt.days
-    rows = rows[(rows.days > 0) & split.holds("test", rows.patient_id.map(patient_hash))]
+    rows = rows[(rows.status != "ungradable") & (rows.days > 0)]
+    rows = rows[split.holds("test", rows.patient_id.map(patient_hash))]
     return concordance_index(rows.days, -rows.score, rows.conversion_date.notna())
 
 
@@ -111,7 +114,12 @@ def test_the_papers_tables_are_written_for_any_sites(tmp_path):
         by_fold = []
         for fold in range(2):
             study = changed(settings, split={"test": 0.5, "fold": fold})
-            model = notebook.load_model(trained(hospitals, study, tmp_path / "out/models"))
+            # The table's figures include the scans that the norms would call unfamiliar.
+            model = load_model(trained(hospitals, study, tmp_path / "out/models"))
+            (file := tmp_path / "model.safetensors").write_bytes(
+                replace(model, norms=None).to_bytes()
+            )
+            model = notebook.load_model(file)
             by_fold.append(cindex_of_test_patients(model, folders[:2], study.split))
         assert float(found[row][6].split()[0]) == pytest.approx(np.mean(by_fold), abs=0.003)
 

@@ -11,7 +11,6 @@ from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import logit
 
 from ocufed.forecast.calibration import Curves, forecast_error
 from ocufed.forecast.metadata import Adjustment
@@ -58,12 +57,16 @@ def conversions_seen(scored: Scored, curves: Curves) -> Scored:
     """Return the same scans, with outcomes inferred from their scores.
 
     Atrophy does not heal, so an eye converts at the visit from which the summed evidence for
-    atrophy is greatest. Each scan's evidence is clipped, so that no single scan decides.
+    atrophy is greatest. Each scan's evidence is clipped, so that no single scan decides. Early
+    atrophy looks fainter on a new scanner, so a lasting rise over all earlier visits counts too.
     """
-    visits, evidence = scored.visits, logit(curves.probability(scored.scores, 0)).clip(-3, 3)
+    visits, evidence = scored.visits, curves.log_odds(scored.scores, 0).clip(-30, 30)
     event, days = np.zeros(len(visits), bool), visits.days.copy()
     for rows in np.split(np.arange(len(visits)), visits.first_of_eye)[1:]:
-        from_here_on = evidence[rows][::-1].cumsum()[::-1]
+        own = evidence[rows]
+        lowest_later = np.minimum.accumulate(own[::-1])[::-1]
+        rise = np.append(0, lowest_later[1:] - np.maximum.accumulate(own)[:-1]).clip(0)
+        from_here_on = np.triu((own + rise[:, None]).clip(-3, 3)).sum(axis=1)
         converts = from_here_on.max() > 0
         event[rows] = converts
         days[rows] -= days[rows[from_here_on.argmax() if converts else -1]]

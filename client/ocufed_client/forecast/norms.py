@@ -7,7 +7,7 @@ from ocufed.forecast.model import Network
 from ocufed.forecast.norms import MEASURES, SIZE, NormSums, folded
 from ocufed.forecast.requests import SumNorms
 from ocufed.messages import Attachments
-from ocufed_client.forecast.scores import Scorer
+from ocufed_client.forecast.scores import Scorer, drusen_scores
 from ocufed_client.forecast.visits import Visits
 from ocufed_client.grading.anatomy import measure_anatomy
 
@@ -26,7 +26,7 @@ def sum_norms(
     network = scorer.network(Network, request.architecture, weights)
     with torch.no_grad():
         scores = network.score(torch.from_numpy(features).float().to(network.device)).cpu().numpy()
-    scores = scores + scorer.drusen(request.architecture, keys)
+    scores = scores + drusen_scores(scorer.store, request.architecture, keys)
     converted, at_risk = (request.curves.probability(scores, t) for t in (0, 24))
     weight = 1 + AT_RISK_WEIGHT * at_risk + CONVERTED_WEIGHT * converted
     if visits[weight > 3].patients < least:  # they would stand out from the sums

@@ -58,9 +58,9 @@ class Scorer(FeatureCache):
     ) -> Array:
         reader = rough_scores if rough else network_scores
         scores = self.read(reader, Network, architecture, weights, keys, role, CACHED_BRANCHES)
-        return scores + self.drusen(architecture, keys)
+        return scores + self._drusen_scores(architecture, keys)
 
-    def drusen(self, architecture: Architecture, keys: Array) -> Array:
+    def _drusen_scores(self, architecture: Architecture, keys: Array) -> Array:
         """Return `drusen_scores`, which no training changes."""
         known = self._drusen.setdefault(architecture.drusen_weight, {})
         if new := [key for key in keys.tolist() if key not in known]:

@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from ocufed.errors import UserError
 from ocufed.forecast.drusen import DRUSEN_MEASURES, DrusenMeasures
 from ocufed.forecast.metadata import ForecastMetadata
-from ocufed.forecast.norms import Norms
+from ocufed.forecast.norms import SHAPES, Norms
 from ocufed.messages import Array
 from ocufed.model.architecture import Architecture
 from ocufed.model.file import Section, model_bytes, read_sections
@@ -95,7 +95,10 @@ class Model:
         deciles = metadata.calibration.deciles
         if not all(-1e9 < low < high < 1e9 for low, high in pairwise(deciles)):
             raise UserError(f"{section.source} is damaged: its risk scale does not rise.")
-        return cls(network, metadata, Norms.from_section(section))
+        if "norms.scans" not in section.arrays:
+            return cls(network, metadata)
+        norms = {name: section.array(f"norms.{name}", shape) for name, shape in SHAPES.items()}
+        return cls(network, metadata, Norms(**norms))
 
     def section(self) -> Section:
         return Section.of(self.metadata, self.network, **self.norms.arrays() if self.norms else {})

@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ocufed.messages import Array, Sums
-from ocufed.model.file import Section
 
 SIZE = 64  # the network's features are added up into this many
 
@@ -70,12 +69,6 @@ class Norms:
         covariance = sums.products / sums.weight - np.outer(centre, centre)
         deviations = np.sqrt((sums.squares / sums.scans - means**2).clip(0))
         return cls(np.array([sums.scans], float), centre, covariance, means, deviations)
-
-    @classmethod
-    def from_section(cls, section: Section) -> Self | None:
-        if "norms.scans" not in section.arrays:
-            return None
-        return cls(**{name: section.array(f"norms.{name}", of) for name, of in SHAPES.items()})
 
     @classmethod
     def from_flat(cls, values: Array) -> Self:

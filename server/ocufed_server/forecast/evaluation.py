@@ -1,8 +1,11 @@
 """Scoring a forecast model across the sites, from their sums."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import ndtr, ndtri
 
 from ocufed.forecast.calibration import RISK_GROUPS
 from ocufed.forecast.evaluation import ForecastMetrics, summarise
@@ -18,7 +21,7 @@ from ocufed.forecast.requests import (
 )
 from ocufed.forecast.tallies import Layout
 from ocufed.forecast.time import HORIZONS
-from ocufed.messages import Federation
+from ocufed.messages import Array, Federation
 from ocufed.records import Record
 
 FORECAST_BANDS = (0.02, 0.1, 0.25, 0.5)
@@ -67,14 +70,31 @@ def calibration_by_horizon(steps: CurveSteps) -> dict[int, list[CalibrationPoint
     return points
 
 
-def roc_by_horizon(steps: CurveSteps) -> dict[int, list[tuple[float, float]]]:
+def roc_by_horizon(
+    steps: CurveSteps, aurocs: Mapping[int, float | None]
+) -> dict[int, list[tuple[float, float]]]:
     """False and true positive rates at the edges of the score bins."""
     curves = {}
     for months, cases, controls in zip(HORIZONS, steps.cases, steps.controls, strict=True):
         counts = np.column_stack([controls, cases])[cases + controls > 0][::-1]
         if counts.sum(axis=0).all():
-            curves[months] = [(0, 0), *(counts.cumsum(axis=0) / counts.sum(axis=0)).tolist()]
+            false, true = np.pad(counts.cumsum(axis=0) / counts.sum(axis=0), ((1, 0), (0, 0))).T
+            if (area := aurocs[months]) is not None:
+                true = _with_area(false, true, area)
+            curves[months] = list(zip(false.tolist(), true.tolist(), strict=True))
     return curves
+
+
+def _with_area(false: Array, true: Array, area: float) -> Array:
+    """Move a smoothed ROC curve on the probit scale, until it has the exact AUROC as its area."""
+
+    def moved(shift: float) -> Array:
+        return ndtr(ndtri(true.clip(0, 1)) + shift)
+
+    def misfit(shift: float) -> float:
+        return abs(np.trapezoid(moved(shift), false) - area)
+
+    return moved(minimize_scalar(misfit, bounds=(-3, 3)).x)
 
 
 class Evaluation(Record):
@@ -123,7 +143,7 @@ def evaluate(
         part=part,
         pooled=pooled,
         sites=dict(sorted({**sites, **scans.releases, **private}.items())),
-        roc=roc_by_horizon(steps),
+        roc=roc_by_horizon(steps, pooled.auroc),
         calibration=calibration_by_horizon(steps),
         kaplan_meier=kaplan_meier_by_group(steps),
     )

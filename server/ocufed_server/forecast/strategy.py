@@ -180,9 +180,9 @@ def start(federation: Federation, settings: StudySettings) -> tuple[Progress, We
         card=metadata,
     )
     branch = flatten(network.branch())
-    return progress, Weights(
-        flatten(network.trunk()), branch, to_float16(branch), to_float16(branch)
-    )
+    trunk, best = flatten(network.trunk()), to_float16(branch)
+    norms = model.norms.flat() if model and model.norms else None
+    return progress, Weights(trunk, branch, best, best, norms=norms)
 
 
 def pretrained_network(settings: StudySettings, private: bool = False) -> Network:

@@ -14,7 +14,7 @@ from ocufed.splits import Split
 from ocufed_client.forecast import adjustment
 from ocufed_client.forecast.scores import Scored
 from ocufed_client.forecast.trainer import Trainer
-from ocufed_client.privacy.settings import Policy
+from ocufed_client.privacy.gate import Gate
 from tests.visits import ageing_eyes
 
 
@@ -53,6 +53,15 @@ def test_conversions_seen_undo_a_scanners_bias_whatever_the_rate(curves, farthes
         assert ratio == pytest.approx(1, abs=0.15)
 
 
+def test_atrophy_that_a_new_scanner_shows_faintly_is_still_seen(curves):
+    visits, scores = ageing_eyes(np.random.default_rng(7), 500, jump=3)
+    looks_converted = curves.probability(scores, 0) > 0.5
+    seen = adjustment.conversions_seen(Scored(without_outcomes(visits), scores), curves)
+    assert looks_converted[visits.converted].mean() < 0.7
+    assert np.mean(seen.visits.converted[visits.converted]) > 0.8
+    assert np.mean(seen.visits.converted[~visits.converted]) < 0.005
+
+
 def test_one_odd_scan_is_no_conversion(curves):
     visits, scores = ageing_eyes(np.random.default_rng(2), 1, nearest=20)
     scores[1] = 30
@@ -85,7 +94,7 @@ def test_only_a_study_without_outcomes_shifts_a_scanner_to_its_reference(curves)
     visits, before = ageing_eyes(np.random.default_rng(6), 200, nearest=15)
     scores = {"reference": before, "branch": before - 2}
     scorer = SimpleNamespace(scores=lambda _, __, keys, role: scores[role][keys])
-    trainer = Trainer("site", without_outcomes(visits), scorer, True, Policy(), False)
+    trainer = Trainer("site", without_outcomes(visits), scorer, True, Gate(), False)
     request = Adjust.model_construct(
         architecture=None, split=Split(), curves=curves, reference_curves=curves
     )

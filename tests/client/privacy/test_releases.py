@@ -85,15 +85,16 @@ def heard(sites, tmp_path_factory):
 
     settings = changed(
         load_settings("quick"),
+        split={"test": 0.35},
         forecast={"rows": 32, "columns": 32, "rounds": 2, "steps": 1, "pairs": 2},
         screening={"size": 32, "rounds": 1, "steps": 1, "increments": [["oct/normal", "oct/dme"]]},
     )
     for name, policy in ("open", ""), ("private", "privacy: {epsilon: 50}"):
         (folder / "both/site.yaml").write_text(policy)
         responders += open_sites([folder / "both"], folder).values()
-        run_apps(
-            {"both": Listening()}, lambda s, out=folder / name: run_study(s, settings, out), folder
-        )
+        # Outcomes are compared only between two sites.
+        both = {"both": Listening()} | ({} if policy else {"twin": responders[-1]})
+        run_apps(both, lambda s, out=folder / name: run_study(s, settings, out), folder)
     return responders[-1], requests
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from lifelines import KaplanMeierFitter
 from lifelines.utils import concordance_index
-from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score, roc_curve
 
 from ocufed.forecast.calibration import calibrate
 from ocufed.forecast.tables import TRAINING_BINS
@@ -106,6 +106,11 @@ def test_calibration_bands_hold_every_scan_and_its_forecast(study):
 def test_the_roc_curve_has_the_area_that_is_reported(large):
     false, true = np.array(large.evaluation.roc[24]).T
     assert np.trapezoid(true, false) == pytest.approx(large.metrics.auroc[24], abs=0.02)
+    within = large.visits.days <= 730.5
+    known = large.visits.event | ~within
+    exact = roc_curve(within[known], large.scores[known])
+    places = np.linspace(0.1, 0.9, 9)
+    assert np.interp(places, false, true) == pytest.approx(np.interp(places, *exact[:2]), abs=0.04)
 
 
 def test_a_site_with_few_patients_is_in_no_figure(study):

@@ -249,13 +249,14 @@ def test_a_round_that_is_worse_on_validation_patients_is_not_chosen(
     responders, settings, finished, tmp_path
 ):
     def reverse_the_risk(request, weights, answer):
+        """And triple it, so that it outweighs the measures of drusen."""
         reply = answer(request, weights)
         if not isinstance(request, Train):
             return reply
         change = np.zeros_like(reply.sums.change)
         w, beta = hyperplane(weights["branch"], request.architecture), -3
-        hyperplane(change, request.architecture)[:] = -2 * reply.sums.weight * w
-        change[beta - len(w)] = -2 * reply.sums.weight * weights["branch"][beta - len(w)]
+        hyperplane(change, request.architecture)[:] = -4 * reply.sums.weight * w
+        change[beta - len(w)] = -4 * reply.sums.weight * weights["branch"][beta - len(w)]
         return Reply(replace(reply.sums, change=change))
 
     hospitals = (Hospital(name, responders[name].cohort, True) for name in ("vienna", "moorfields"))
