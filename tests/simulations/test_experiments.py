@@ -84,11 +84,9 @@ def tables(folder, name="tables.md"):
 
 
 def cindex_of_test_patients(model, folders, split):
-    """From the forecasts and the sheets alone, by lifelines."""
+    """From the forecasts and the sheets alone, by lifelines. Pooled scans belong to no site."""
     rows = pd.concat(
-        pd.DataFrame(model.forecast(folder / "scans", site=folder)).merge(
-            pd.read_csv(folder / "outcomes.csv")
-        )
+        pd.DataFrame(model.forecast(folder / "scans")).merge(pd.read_csv(folder / "outcomes.csv"))
         for folder in folders
     )
     end = pd.to_datetime(rows.conversion_date.fillna(rows.last_visit_date))

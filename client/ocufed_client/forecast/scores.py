@@ -24,7 +24,7 @@ def scan_scores(store: Store, network: Network, keys: Array) -> Array:
 
 def drusen_scores(store: Pixels, architecture: Architecture, keys: Array) -> Array:
     """The mean of the measures of drusen in each scan's middle triplet, times their weight."""
-    if not architecture.drusen_weight:
+    if not (architecture.drusen_weight and len(keys)):
         return np.zeros(len(keys))
     measures = Images(store, Network.blank(DRUSEN_MEASURES)).features(keys)
     return architecture.drusen_weight * measures.mean(axis=1)
@@ -46,7 +46,7 @@ class Scorer(FeatureCache):
 
     def __init__(self, store: Store, device: torch.device) -> None:
         super().__init__(store, device)
-        self._drusen: dict[float, dict[int, float]] = {}  # by their weight, and by key
+        self._drusen: dict[tuple[float, bytes], Array] = {}
 
     def scores(
         self,
@@ -61,12 +61,10 @@ class Scorer(FeatureCache):
         return scores + self._drusen_scores(architecture, keys)
 
     def _drusen_scores(self, architecture: Architecture, keys: Array) -> Array:
-        """Return `drusen_scores`, which no training changes."""
-        known = self._drusen.setdefault(architecture.drusen_weight, {})
-        if new := [key for key in keys.tolist() if key not in known]:
-            scores = drusen_scores(self.store, architecture, np.array(new))
-            known.update(zip(new, scores.tolist(), strict=True))
-        return np.array([known[key] for key in keys.tolist()], float)
+        """Cache `drusen_scores` for whole lists of keys, since they round by their batches."""
+        if (asked := (architecture.drusen_weight, keys.tobytes())) not in self._drusen:
+            self._drusen[asked] = drusen_scores(self.store, architecture, keys)
+        return self._drusen[asked]
 
     def features(self, architecture: Architecture, weights: Attachments, keys: Array) -> Array:
         """Return each scan's features. They stay cached while only the hyperplane changes."""
