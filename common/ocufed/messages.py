@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from ocufed.records import Record, Words
 from ocufed.scans import Modality
@@ -44,6 +44,8 @@ class Request[S: Sums, R: Release](Record):
     """A request to all sites. Subclasses bound every field, since sites must not trust it."""
 
     round: NonNegativeInt
+    # The sites that are not asked. Only the coordinator reads it, so it is never sent.
+    without: frozenset[str] = Field(frozenset(), exclude=True, repr=False)
 
     @classmethod
     def kind(cls) -> str:
@@ -81,6 +83,11 @@ class Total[S: Sums, R: Release]:
     sites: tuple[str, ...]
     releases: Mapping[str, R]
     protection: Mapping[str, Protection] = field(default_factory=dict)  # of the sites that added
+
+    @property
+    def contributors(self) -> tuple[str, ...]:
+        """The sites that used their data. The others added zeros."""
+        return tuple(site for site in self.sites if site in self.protection)
 
 
 class Answering(Protocol):

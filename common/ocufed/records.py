@@ -3,12 +3,23 @@
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MAX_KEY_SHOWN = 60
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Words = Annotated[str, Field(max_length=300)]
+
+
+def _as_names(given: object) -> object:
+    """Read a list of names, or one text with commas between them. A name may look like a number."""
+    names = given.split(",") if isinstance(given, str) else given
+    names = names if isinstance(names, list | tuple) else [names]
+    texts = [str(name).strip() if type(name) in (str, int) else name for name in names]
+    return [name for at, name in enumerate(texts) if name not in ("", *texts[:at])]
+
+
+Names = Annotated[tuple[Annotated[str, Field(max_length=200)], ...], BeforeValidator(_as_names)]
 
 
 class Record(BaseModel):

@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, Positiv
 from ocufed.errors import UserError
 from ocufed.forecast.config import DEFAULT, PAPER, ForecastConfig
 from ocufed.model.architecture import EncoderName, Normalisation
-from ocufed.records import Record, added_later
+from ocufed.records import Names, Record, added_later
 from ocufed.screening import config as screening_config
 from ocufed.screening.config import ScreeningConfig
 from ocufed.splits import Split
@@ -65,6 +65,8 @@ class StudySettings(Record):
     forecast: ForecastConfig
     screening: ScreeningConfig = Field(default=screening_config.STANDARD, repr=False)
     split: Split = Split()
+    external_sites: Names = added_later(())  # never train, and are scored on all their patients
+    leave_one_site_out: bool = added_later(False)  # whether each site is also external in turn
     federation: FederationSettings = FederationSettings()
     tasks: dict[str, JsonValue] = added_later({})  # the settings of each task that is not built in
 

@@ -3,6 +3,7 @@
 import hashlib
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
 from ocufed.messages import Array
@@ -36,6 +37,12 @@ class Split(Record):
         }[part]
         turned = (hashes - self.fold * self.test) % 1
         return (start <= turned) & (turned < stop)
+
+    def tests_within(self, other: Split) -> bool:
+        """Whether every test patient of this split is a test patient of the other too."""
+        edges = np.unique(np.round([0, 1, *self.edges, *other.edges], 9))
+        hashes = (edges[:-1] + edges[1:]) / 2
+        return bool(other.holds("test", hashes[self.holds("test", hashes)]).all())
 
     @property
     def edges(self) -> list[float]:

@@ -39,6 +39,7 @@ class Broadcast:
         self.label, self.payload, self.take = label, payload, take
         self.answered: set[str] = set()
         self.abstained: set[str] = set()  # they don't run the request's task
+        self.unasked: Set[str] = frozenset()
         self.problems: dict[str, str] = {}
         self.times_asked: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
@@ -132,6 +133,7 @@ class Aggregator:
 
         inquiry, label = secrets.token_hex(16), f"{request.kind()} (round {request.round})"
         broadcast = Broadcast(label, Payload(inquiry, request, attachments), take)
+        broadcast.unasked = request.without
         self._latest = broadcast, request.round
         zeros, peaks, gauged = request.zeros(attachments), dict[str, float](), set[str]()
         while True:
@@ -175,7 +177,7 @@ class Aggregator:
         """Ask until a quorum has computed its replies, and return the sites that have."""
         answered, deadline = broadcast.answered, Deadline(self._settings.deadline_seconds)
         while True:
-            enrolled = self._enrolled() - broadcast.abstained
+            enrolled = self._enrolled() - broadcast.unasked - broadcast.abstained
             quorum = self._reachable_quorum(enrolled, broadcast)
             short = len(answered) < quorum
             awaited = self._send(broadcast, enrolled, needed=short)
@@ -230,7 +232,11 @@ class Aggregator:
 
     def _quorum(self, broadcast: Broadcast) -> int:
         """Return how many replies are needed. Sites that don't run the task lower that number."""
-        return max(self._settings.quorum_of(len(self._enrolled())) - len(broadcast.abstained), 1)
+        asked = len(self._enrolled() - broadcast.unasked)
+        quorum = self._settings.quorum_of(asked)
+        if broadcast.unasked:
+            quorum = min(quorum, asked)
+        return max(quorum - len(broadcast.abstained), 1)
 
     def _reachable_quorum(self, enrolled: Set[str], broadcast: Broadcast) -> int:
         if broadcast.abstained and not enrolled:

@@ -1,6 +1,7 @@
 """A record of what protected each site in each step of a study, kept beside its checkpoint."""
 
 import hashlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, Self
 
@@ -8,6 +9,7 @@ from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.messages import Attachments, Federation, Protection, Release, Request, Sums, Total
 from ocufed.records import Record
+from ocufed_server.subsets import Without
 
 PROTECTION_FILE = "protection.json"
 
@@ -49,10 +51,20 @@ class ProtectionLog(Record):
 
 
 class RecordingFederation:
-    """A `Federation` that notes each total's sites in the log, and saves it in `folder`."""
+    """A `Federation` that notes each total's sites in the log, and saves it in `folder`.
 
-    def __init__(self, federation: Federation, log: ProtectionLog, folder: Path | None) -> None:
+    The `external` sites are asked nothing while a task trains.
+    """
+
+    def __init__(
+        self,
+        federation: Federation,
+        log: ProtectionLog,
+        folder: Path | None,
+        external: Collection[str] = (),
+    ) -> None:
         self._federation, self.log, self._folder = federation, log, folder
+        self._trainers = Without(federation, external)
         self._step: tuple[str, Phase] = ("", "training")
 
     def begin(self, task: str, phase: Phase) -> Self:
@@ -65,7 +77,9 @@ class RecordingFederation:
     def ask[S: Sums, R: Release](
         self, request: Request[S, R], attachments: Attachments
     ) -> Total[S, R]:
-        total, (task, phase) = self._federation.ask(request, attachments), self._step
+        task, phase = self._step
+        asked = self._trainers if phase == "training" else self._federation
+        total = asked.ask(request, attachments)
         uses = dict(self.log.uses.get(task, {}).get(phase, {}))
         sites = len(total.protection) if total.sums.arrays() else None
         for site, protection in total.protection.items():

@@ -92,6 +92,17 @@ class Strategy(ABC):
     def evaluate(federation: Federation, section: Section, round: int) -> Record:
         """Score that section on the test patients, and return the task's part of metrics.json."""
 
+    def evaluate_study(self, section: Section) -> Record:
+        """`evaluate` at the end of a study. Override it to use the study's settings or folder."""
+        return self.evaluate(self.federation, section, self.study.rounds)
+
+    @classmethod
+    def evaluate_file(
+        cls, federation: Federation, section: Section, settings: StudySettings
+    ) -> Record:
+        """`evaluate` for `server evaluate`, whose model may be from another study."""
+        return cls.evaluate(federation, section, 0)
+
     @staticmethod
     @abstractmethod
     def report(metrics: Metrics) -> ReportSection | None:

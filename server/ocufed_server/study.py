@@ -9,13 +9,13 @@ from ocufed.errors import UserError
 from ocufed.files import write_result
 from ocufed.messages import DeliverModel, Federation, ReportPrivacy
 from ocufed.model.file import read_sections
-from ocufed.settings import StudySettings
+from ocufed.settings import StudySettings, load_settings
 from ocufed.tasks import BUILT_IN, load_task
 from ocufed.terminal import note
 from ocufed_server.forecast.progress import CHECKPOINT_FILE
 from ocufed_server.protection import ProtectionLog, RecordingFederation, Use
 from ocufed_server.results.earlier import METRICS_FILE, MODEL_FILE, RESULT_FILES
-from ocufed_server.results.metrics import Metrics
+from ocufed_server.results.metrics import Metrics, ModelFile
 from ocufed_server.results.privacy import SitePrivacy, site_privacy
 from ocufed_server.results.report import print_results
 from ocufed_server.screening.strategy import VERSIONS_FOLDER, ScreeningStrategy
@@ -64,13 +64,16 @@ def add_classes(
     return _run(study, {"screening": strategy})
 
 
-def evaluate_model(federation: Federation, model_file: Path, out: Path) -> Metrics:
-    """Score any model file on the patients that its study kept for testing."""
-    metrics, sections = Metrics(), read_sections(model_file)
+def evaluate_model(
+    federation: Federation, model_file: Path, out: Path, settings: StudySettings | None = None
+) -> Metrics:
+    """Score any model file on patients that it has never seen."""
+    sections, settings = read_sections(model_file), settings or load_settings()
+    metrics = Metrics(model=ModelFile.at(model_file))
     recording = RecordingFederation(federation, _log_of(model_file), None)
     for name, section in sections.items():
         strategy = load_task(name).strategy_class()
-        evaluation = strategy.evaluate(recording.begin(name, "evaluation"), section, 0)
+        evaluation = strategy.evaluate_file(recording.begin(name, "evaluation"), section, settings)
         metrics = metrics.with_task(name, evaluation)
     metrics = metrics.changed(privacy=_privacy(federation, 0, recording.log, sections))
     write_result(out, metrics.to_bytes())
@@ -84,8 +87,8 @@ def _run(study: Study, strategies: Mapping[str, Strategy]) -> Metrics:
         federation.begin(name, "training")
         study.sections[name] = section = strategy.train()
         model = study.save_model()
-        evaluation = strategy.evaluate(federation.begin(name, "evaluation"), section, study.rounds)
-        study.metrics = study.metrics.with_task(name, evaluation)
+        federation.begin(name, "evaluation")
+        study.metrics = study.metrics.with_task(name, strategy.evaluate_study(section))
 
     log = federation.log
     if log.unrecorded and not study.settings.start_from:
@@ -120,7 +123,7 @@ def _recording(
         if (folder / MODEL_FILE).exists():
             begun += read_sections(folder / MODEL_FILE)
         log = log.changed(unrecorded=tuple(dict.fromkeys([*log.unrecorded, *begun])))
-    return RecordingFederation(federation, log, folder)
+    return RecordingFederation(federation, log, folder, settings.external_sites)
 
 
 def _log_of(model: Path) -> ProtectionLog:

@@ -34,6 +34,9 @@ def simulate(
         str | None,
         typer.Option(metavar="ADDRESS", help="Run the sites on Ray: local, auto or HOST:PORT."),
     ] = None,
+    evaluate: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Only score this model file at the sites.")
+    ] = None,
 ) -> None:
     """Run a federated study on one machine. Run it again to resume."""
     from ocufed.settings import load_settings
@@ -41,9 +44,11 @@ def simulate(
     settings = load_settings(preset, config, seed, default_preset="quick")
     if ray:
         _require_ray()
-    from ocufed_sim import demo, simulation
+    from ocufed_sim import demo, queries, simulation
 
-    if sites:
+    if evaluate:
+        queries.evaluate(sites or [], evaluate, settings, out)
+    elif sites:
         simulation.simulate(sites, settings, out, ray)
     else:
         demo.run_demo(settings, out, ray)

@@ -12,7 +12,7 @@ from ocufed.forecast import model as forecast_model
 from ocufed.messages import Array
 from ocufed.model.file import read_sections
 from ocufed.screening.model import Screener, load_screener
-from ocufed.settings import load_settings
+from ocufed.settings import StudySettings, load_settings
 from ocufed.terminal import note
 from ocufed_client.forecast.arrays import array_features, array_forecasts
 from ocufed_client.forecast.predict import NO_NORMS, Forecast, reading
@@ -20,10 +20,19 @@ from ocufed_client.reading.listing import Size
 from ocufed_client.screening.screen import Screening, screen
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.strategy import RoundCallback
-from ocufed_sim import simulation
+from ocufed_sim import queries, simulation
 from ocufed_sim.demo import run_demo
 
-__all__ = ["Forecast", "Metrics", "Model", "Screening", "UserError", "load_model", "simulate"]
+__all__ = [
+    "Forecast",
+    "Metrics",
+    "Model",
+    "Screening",
+    "UserError",
+    "evaluate",
+    "load_model",
+    "simulate",
+]
 
 Place = str | PathLike[str]
 
@@ -110,6 +119,17 @@ def simulate(
     if folders := _paths(sites):
         return simulation.simulate(folders, settings, Path(out), on_round=on_round)
     return run_demo(settings, Path(out), on_round=on_round)
+
+
+def evaluate(
+    sites: Place | Iterable[Place], model: Place, *, out: Place, config: Place | None = None
+) -> Metrics:
+    """Score a model file as `server evaluate` does. `out` holds the sites' state and the result."""
+    return queries.evaluate(_paths(sites), Path(model), _settings(config), Path(out))
+
+
+def _settings(config: Place | None) -> StudySettings:
+    return load_settings(config=Path(config) if config else None, default_preset="quick")
 
 
 def _paths(places: Place | Iterable[Place]) -> list[Path]:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from inspect import getfile
 from pathlib import Path
+from typing import Any
 
 from ocufed.errors import UserError
 from ocufed.files import numbered, unused, write_atomically
@@ -25,7 +26,9 @@ from ocufed_server.results.metrics import Metrics
 from ocufed_server.screening.strategy import VERSIONS_FOLDER
 from ocufed_server.strategy import RoundCallback
 from ocufed_server.study import run_study
+from ocufed_server.subsets import check_external_sites
 from ocufed_sim.grid import run_apps, run_on
+from ocufed_sim.overlap import require_distinct_patients
 
 INPUTS_FILE = "inputs.sha256"
 
@@ -40,7 +43,9 @@ def simulate(
     """Run a study on the sites in `folders`, writing only under `out`."""
     if settings.start_from and settings.start_from.parent == out.resolve():
         raise UserError(f"{settings.start_from} would be replaced. Choose another --out.")
+    check_external_sites(settings.external_sites, [named_folder(each).name for each in folders])
     sites = open_sites(folders, out, study_modality(settings))
+    require_distinct_patients(sites)
 
     def study(federation: Federation) -> Metrics:
         fingerprint = _fingerprint(sites, settings_to_resume(out, settings))
@@ -94,8 +99,10 @@ def _holdings(responder: Responder) -> str:
 
 
 def _fingerprint(sites: Mapping[str, Responder], settings: StudySettings) -> str:
-    """Hash all that decides the result, and append one line for each increment."""
-    free = {"screening": {"increments", "accept", "tolerance", "class_tolerance"}}
+    """Hash all that decides the model, and append one line for each increment."""
+    free: dict[str, Any] = {"screening": {"increments", "accept", "tolerance", "class_tolerance"}}
+    free |= {"external_sites": True, "leave_one_site_out": True}
+    sites = {name: site for name, site in sites.items() if name not in settings.external_sites}
     digest = hashlib.sha256(settings.model_dump_json(exclude=free).encode())
     losses = [Path(getfile(import_plugin("loss", name))) for name in settings.forecast.own_losses]
     for file in filter(None, (settings.start_from, settings.encoder_weights, *losses)):

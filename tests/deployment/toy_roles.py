@@ -58,7 +58,7 @@ def coordinator(controls):
         stage(controls, "delivering")
         federation.ask(Deliver(round=len(done["rounds"])), {"model": np.array([done["weight"]])})
 
-    def evaluate_model(federation, model_file, out):
+    def evaluate_model(federation, model_file, out, settings):
         total = federation.ask(Shift(round=0), {"trunk": TRUNK, "branch": np.zeros(1)})
         out.write_text(json.dumps({"model": model_file.name, "sites": total.sites}))
 

@@ -18,11 +18,12 @@ from ocufed.forecast.requests import (
     Adjust,
     Adjustments,
     Census,
+    EvaluationRequest,
     EventCounts,
     Gradients,
     MeasureSpread,
     NetworkRequest,
-    ScorePrivately,
+    ScoreExternally,
     Spread,
     SumGradients,
     SumOutcomes,
@@ -151,7 +152,12 @@ class BoundedAnswers:
                 by_scanner[name] = Adjustment(shift=-centre, basis="like case mix")
         return Adjustments(by_scanner=by_scanner)
 
-    def metrics(self, request: ScorePrivately, weights: Attachments) -> ForecastMetrics:
+    def external(self, request: ScoreExternally, weights: Attachments) -> ForecastMetrics | None:
+        return self.metrics(request, weights) if self._name in request.sites else None
+
+    def metrics(
+        self, request: EvaluationRequest[Any, Any], weights: Attachments
+    ) -> ForecastMetrics:
         metadata, part = request.metadata, request.part
 
         def compute(mechanism: Mechanism) -> Arrays:

@@ -17,6 +17,7 @@ from ocufed.forecast.requests import (
     NetworkRequest,
     RankOutcomes,
     Resample,
+    ScoreExternally,
     ScorePrivately,
     SumGradients,
     SumMoments,
@@ -93,6 +94,7 @@ class ForecastClient(TaskClient[Cohort]):
             DrawCurves: self._evaluator.curves,
             DescribeAdaptation: self._adaptation,
             **dict.fromkeys((SumGradients, MeasureSpread, SumOutcomes), self._beside_private_sites),
+            ScoreExternally: self._evaluator.external,
             ScorePrivately: lambda *_: None,  # its patients are in the pooled metrics
         }
 
@@ -128,6 +130,7 @@ def _bounded_handlers(bounded: BoundedAnswers) -> Handlers:
         SumOutcomes: bounded.outcomes,
         Adjust: bounded.adjust,
         ScorePrivately: bounded.metrics,
+        ScoreExternally: bounded.external,
     }
 
 

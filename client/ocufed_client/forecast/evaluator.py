@@ -14,6 +14,7 @@ from ocufed.forecast.requests import (
     DrawCurves,
     EvaluationRequest,
     LocateScores,
+    ScoreExternally,
     Tabulate,
 )
 from ocufed.forecast.tables import TRAINING_BINS
@@ -46,6 +47,11 @@ class Evaluator:
         given = request.metadata.calibration, self._policy
         own = own_metrics(scored, *given) if request.weighting == "scans" else None
         return Reply(tallies(scored, request.layout, request.weighting, *given), own)
+
+    def external(self, request: ScoreExternally, weights: Attachments) -> ForecastMetrics | None:
+        if self._name not in request.sites or not (scored := self._scored(request, weights)):
+            return None
+        return own_metrics(scored, request.metadata.calibration, self._policy)
 
     def curves(self, request: DrawCurves, weights: Attachments) -> CurveSteps | None:
         if not (scored := self._scored(request, weights)):

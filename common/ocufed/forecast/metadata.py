@@ -45,10 +45,16 @@ class ForecastMetadata(Record):
     split: Split  # says which patients the model has never seen
     calibration: Calibration
     adjustments: dict[Label, dict[Label, Adjustment]] = {}  # by site, then by scanner
+    # Those whose patients trained or calibrated it. None in files from before this was recorded.
+    sites: tuple[Label, ...] | None = added_later(None)
 
     def __repr_name__(self) -> str:
         """Sites find their stored private releases by this record's repr, so it must not change."""
         return "Card"
+
+    @property
+    def adjusted_sites(self) -> set[str]:
+        return {site for site, scanners in self.adjustments.items() if scanners}
 
     def for_pixel_size(self, size: PixelSize | None) -> Self:
         """Keep only the adjustments for such pixels, under their scanners' plain names."""

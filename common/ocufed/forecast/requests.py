@@ -400,6 +400,19 @@ class ScorePrivately(EvaluationRequest[Sums, ForecastMetrics]):
         return ForecastMetrics.model_validate_json(text)
 
 
+class ScoreExternally(EvaluationRequest[Sums, ForecastMetrics]):
+    """Asks each of `sites`, which the model has never seen, for its metrics on all its patients."""
+
+    part: Literal["all"] = "all"
+    sites: Sites
+
+    def zeros(self, attachments: Attachments) -> Sums:
+        return Sums()
+
+    def parse_release(self, text: str) -> ForecastMetrics:
+        return ForecastMetrics.model_validate_json(text)
+
+
 REQUESTS = (
     TakeCensus,
     SumMoments,
@@ -419,4 +432,5 @@ REQUESTS = (
     MeasureSpread,
     SumOutcomes,
     ScorePrivately,
+    ScoreExternally,
 )

@@ -20,7 +20,7 @@ from ocufed.records import Record
 from ocufed.scans import PREPARATION_VERSION
 from ocufed.tensor_files import Format
 
-MODEL = Format("model", version=3, checked_since=3)
+MODEL = Format("model", version=4, checked_since=3)
 
 
 class Header(BaseModel):

@@ -48,8 +48,8 @@ def with_checked_outcomes(federation: Federation, progress: Progress, weights: W
 
 def has_new_site(progress: Progress) -> bool:
     """Whether the latest round had a site that no earlier one had."""
-    earlier = {site for each in progress.rounds[:-1] for site in each.sites}
-    return bool(earlier) and not earlier.issuperset(progress.rounds[-1].sites)
+    earlier = {site for each in progress.rounds[:-1] for site in each.sites + each.idle}
+    return bool(earlier) and not earlier >= {*progress.rounds[-1].sites, *progress.rounds[-1].idle}
 
 
 def disagreeing(agreement: Mapping[str, Agreement]) -> tuple[str, ...]:

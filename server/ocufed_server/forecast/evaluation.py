@@ -26,7 +26,10 @@ from ocufed.records import Record
 
 FORECAST_BANDS = (0.02, 0.1, 0.25, 0.5)
 ATTEMPTS = 3
-TOO_FEW = "no outcomes for these patients, or has them for fewer than its minimum (10 by default)"
+TOO_FEW = (
+    "no outcomes for these patients, has them for fewer than its minimum (10 by default), or "
+    "declines the forecast in its policy"
+)
 
 
 class KaplanMeier(Record):
@@ -106,6 +109,9 @@ class Evaluation(Record):
     roc: dict[int, list[tuple[float, float]]] = {}
     calibration: dict[int, list[CalibrationPoint]] = {}
     kaplan_meier: dict[str, KaplanMeier] = {}
+    external: dict[str, ForecastMetrics] = {}  # on all patients of a site that did not train
+    # For each site that was left out in turn, the file of the model that `external` is about.
+    external_models: dict[str, str] = {}
 
 
 def evaluate(

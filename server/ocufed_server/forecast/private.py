@@ -22,8 +22,8 @@ from ocufed.forecast.requests import (
 )
 from ocufed.forecast.tables import Bins, Table
 from ocufed.forecast.time import HORIZONS
-from ocufed.messages import Array, Attachments, Federation
-from ocufed_server.forecast.progress import Progress, RoundReport, Weights, to_float16
+from ocufed.messages import Array, Attachments, Federation, Release, Total
+from ocufed_server.forecast.progress import NotTrainable, Progress, RoundReport, Weights, to_float16
 
 # More steps would each be too noisy to use.
 MAX_ROUNDS = 8
@@ -56,7 +56,8 @@ def private_round(
     share = 1 / left if w.any() else max(FIRST_SHARE, 1 / left)
     if progress.architecture == DRUSEN_MEASURES:
         share = MEASURES_SHARE
-    gradients, sites = _ask(federation, progress, weights, latest, share)
+    total = _ask(federation, progress, weights, latest, share)
+    gradients = total.sums
     if w.any():
         _turn(
             w, gradients, TURN_OF_TRAINED if progress.settings.start_from else TURN * left / rounds
@@ -64,8 +65,8 @@ def private_round(
     elif gradients.gradient.any():
         w[:] = -LENGTH / np.sqrt(len(w)) * _unit(gradients.gradient)
     else:
-        raise UserError("No site has privacy budget left to train with.")
-    report = RoundReport(round=number, sites=sites, noised_sites=int(gradients.noised_sites))
+        raise NotTrainable("No site has privacy budget left to train with.")
+    report = RoundReport(round=number, noised_sites=int(gradients.noised_sites)).with_sites(total)
     if not np.array_equal(latest, weights.latest):
         progress = progress.changed(metadata=None)
     best = progress.best.model_copy(update={"round": number})
@@ -74,26 +75,25 @@ def private_round(
 
 
 def with_private_step(
-    federation: Federation, progress: Progress, weights: Weights, branch: Array
-) -> tuple[Array, int]:
-    """Apply the private sites' gradient step to `branch`. Also return how many sites gave one."""
+    federation: Federation, progress: Progress, weights: Weights, branch: Array, report: RoundReport
+) -> tuple[Array, RoundReport]:
+    """Apply the private sites' gradient step to `branch`, and add those sites to the report."""
     left = progress.settings.forecast.rounds - len(progress.rounds)
     if left > LAST_ROUNDS:
-        return branch, 0
-    gradients, _ = _ask(federation, progress, weights, branch, 1 / left)
-    if gradients.sites:
+        return branch, report
+    total = _ask(federation, progress, weights, branch, 1 / left)
+    if (gradients := total.sums).sites:
         branch = branch.copy()
         _turn(hyperplane(branch, progress.architecture), gradients, TURN_OF_TRAINED)
-    return branch, int(gradients.noised_sites)
+    return branch, report.with_sites(total).changed(noised_sites=int(gradients.noised_sites))
 
 
 def _ask(
     federation: Federation, progress: Progress, weights: Weights, branch: Array, share: float
-) -> tuple[Gradients, tuple[str, ...]]:
+) -> Total[Gradients, Release]:
     request_fields = progress.request_fields(len(progress.rounds) + 1)
     request = SumGradients(label_free=progress.adapting, share=share, **request_fields)
-    total = federation.ask(request, weights.attach(branch))
-    return total.sums, total.sites
+    return federation.ask(request, weights.attach(branch))
 
 
 def _turn(w: Array, gradients: Gradients, angle: float) -> None:

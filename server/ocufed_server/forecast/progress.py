@@ -1,8 +1,9 @@
 """The forecast's state between two rounds, and the checkpoint from which a run resumes."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,25 +15,36 @@ from ocufed.forecast.calibration import Calibration
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.forecast.refusals import Refusals
 from ocufed.forecast.requests import Adaptation, Agreement
-from ocufed.messages import Array, Attachments
+from ocufed.messages import Array, Attachments, Total
 from ocufed.model.architecture import Architecture
 from ocufed.records import Record
 from ocufed.settings import PRESETS_EDITION, StudySettings, load_settings
 from ocufed.tensor_files import Format
 
-CHECKPOINT = Format("checkpoint", version=3, checked_since=3)
+CHECKPOINT = Format("checkpoint", version=4, checked_since=3)
 CHECKPOINT_FILE = "checkpoint.safetensors"
+
+
+class NotTrainable(UserError):
+    """The sites' data can't give a model, however often they are asked."""
 
 
 class RoundReport(Record):
     round: int
-    sites: tuple[str, ...] = ()
+    sites: tuple[str, ...] = ()  # whose data trained the model
+    idle: tuple[str, ...] = ()  # they answered, with zeros
     loss: float | None = None
     label_free: bool = False
     validation_cindex: float | None = None
     visit_order: float | None = None  # the share of unlabelled pairs that are scored in order
     noised_sites: int = 0  # whose gradients came under differential privacy
     alarms: tuple[str, ...] = ()  # of the guard, which undid the round's label-free training
+
+    def with_sites(self, total: Total[Any, Any]) -> Self:
+        """Add the sites of one of the round's totals."""
+        sites = {*self.sites, *total.contributors}
+        idle = {*self.idle, *total.sites} - sites
+        return self.changed(sites=tuple(sorted(sites)), idle=tuple(sorted(idle)))
 
     def scalars(self) -> dict[str, float | None]:
         names = "loss", "validation_cindex", "visit_order"
@@ -59,6 +71,13 @@ class Validation(Record):
     converters: int = 0
 
 
+class Origin(Record):
+    """The model in `start_from`, as it was when the study began."""
+
+    sha256: str
+    sites: tuple[str, ...] | None  # that it had learnt from, if it says so
+
+
 class Progress(Record):
     """The state of training between two rounds, apart from the weights."""
 
@@ -66,6 +85,7 @@ class Progress(Record):
 
     settings: StudySettings
     presets_edition: int = 1  # of the presets that the study began with
+    origin: Origin | None = None
     architecture: Architecture
     labelled: bool  # whether any site trains on outcomes
     adapting: bool  # whether eyes without outcomes train, until the guard stops them
@@ -79,6 +99,12 @@ class Progress(Record):
     refusals: dict[str, Refusals] = {}  # by site
     agreement: dict[str, Agreement] = {}  # of outcomes with scans, by site
     left_out: tuple[str, ...] = ()  # the sites whose outcomes disagree
+
+    def trained_sites(self) -> set[str]:
+        """The sites behind the rounds, the adjustments and the model in `start_from`."""
+        sites = self.metadata.adjusted_sites if self.metadata else set()
+        inherited = self.origin.sites if self.origin else None
+        return sites.union(inherited or (), *(each.sites for each in self.rounds))
 
     def request_fields(self, round: int | None = None) -> dict[str, Any]:
         """The fields that every request about the network has."""
@@ -130,7 +156,24 @@ def load_checkpoint(folder: Path, settings: StudySettings) -> tuple[Progress, We
             f"This study began with other values of {', '.join(changed)}. Put them back to "
             f"resume, or move {file} away to start again."
         )
+    _require_same_start(progress, settings.start_from, file)
     return progress.changed(settings=settings), Weights(**arrays)
+
+
+def file_digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _require_same_start(progress: Progress, start: Path | None, checkpoint: Path) -> None:
+    """Refuse a `start_from` that was added, removed or replaced. Its file may move."""
+    began, origin = progress.settings.start_from, progress.origin
+    is_replaced = start and origin and start.is_file() and file_digest(start) != origin.sha256
+    if is_replaced or bool(start) != bool(began):
+        first = f"from the model that was then at {began}" if began else "without 'start_from'"
+        raise UserError(
+            f"This study began {first}, and 'start_from' can't change once it has. Put that back "
+            f"to resume, or move {checkpoint} away to start again."
+        )
 
 
 def settings_to_resume(folder: Path, settings: StudySettings) -> StudySettings:
@@ -156,5 +199,6 @@ def _as_begun(progress: Progress, settings: StudySettings) -> StudySettings:
 def _fixed(settings: StudySettings) -> dict[str, Any]:
     free = {"federation", "forecast", "screening", "tasks", "preset"}
     free |= {"encoder_weights", "start_from"}  # read once, and may move with the study's folder
+    free |= {"external_sites", "leave_one_site_out"}
     forecast = {f"forecast.{key}": value for key, value in settings.forecast if key != "rounds"}
     return settings.model_dump(exclude=free) | forecast

@@ -14,6 +14,8 @@ from ocufed_server.forecast.progress import RoundReport
 from ocufed_server.results.metrics import Training
 from ocufed_server.results.report import Block, Paragraph, ReportSection
 
+type Columns = Sequence[tuple[str, ForecastMetrics]]
+
 TITLES = {
     "auroc": "AUROC",
     "balanced_accuracy": "Bal. accuracy",
@@ -31,6 +33,11 @@ COARSE_CURVES = (
     "Each step of a curve holds enough patients of one site to keep them private, and the ROC "
     "curve is smoothed within its steps. A small study's curves are therefore coarse or missing. A "
     "site with only one or two conversions in a risk group is left out of that group's curve."
+)
+EXTERNAL = (
+    "No patient of such a site trained or calibrated the model that it is scored with. A scanner "
+    "that the model doesn't know has no adjustment, so its probabilities may be off even where "
+    "the eyes are ranked well."
 )
 SITES_A_TABLE = 3  # on the terminal
 LAST_MONTH = 48
@@ -59,6 +66,10 @@ def report_section(forecast: Evaluation | None, training: Training | None) -> Re
         ]
         groups = [*batched(sites, SITES_A_TABLE, strict=False)] or [()]
         terminal = [*(results(forecast, each, in_full=False) for each in groups), *notes, *warnings]
+        if forecast.external:
+            blocks["External validation"] = [*external_blocks(forecast, in_full=True)]
+        if forecast.external and forecast.part == "test":  # or else they are the tables above
+            terminal += external_blocks(forecast, in_full=False)
     if not training:
         return ReportSection(blocks, terminal=terminal)
     scanners = ", ".join(dict.fromkeys(chain(*training.adjustments.values())))
@@ -107,7 +118,23 @@ def _model_card(training: Training, scanners: str) -> dict[str, str]:
 
 def results(forecast: Evaluation, sites: Sequence[str], in_full: bool) -> TextTable:
     """Tabulate the metrics, pooled and for each of `sites`. `in_full` adds every interval."""
-    columns = [forecast.pooled, *(forecast.sites[name] for name in sites)]
+    columns = [("pooled", forecast.pooled), *((name, forecast.sites[name]) for name in sites)]
+    return metrics_table(f"Forecasts on {forecast.part} patients", columns, in_full)
+
+
+def external_blocks(forecast: Evaluation, in_full: bool) -> Iterator[Block]:
+    sites = [*forecast.external.items()]
+    for some in batched(sites, len(sites) if in_full else SITES_A_TABLE, strict=False):
+        yield metrics_table("External sites, on all their patients", some, in_full)
+    yield from (Paragraph(each, "note") for each in _reasons(sites))
+    if in_full:
+        yield Paragraph(EXTERNAL, "note")
+    for site, file in forecast.external_models.items():
+        yield Paragraph(f"{site}: scored with {file}, which the other sites trained.", "note")
+
+
+def metrics_table(title: str, named: Columns, in_full: bool) -> TextTable:
+    columns = [metrics for _, metrics in named]
 
     def row(title: str, pick: Callable[[Statistics[Any]], Any]) -> list[str]:
         return [title, *(_cell(each, pick, in_full) for each in columns)]
@@ -124,8 +151,8 @@ def results(forecast: Evaluation, sites: Sequence[str], in_full: bool) -> TextTa
     for name in list(TITLES)[: None if in_full else -1]:
         for months in HORIZONS:
             rows.append(row(f"{TITLES[name]}, {months} months", _picker(name, months)))
-    title = f"Forecasts on {forecast.part} patients" + ", with 95% intervals" * in_full
-    return TextTable(title, ["", "pooled", *sites], rows)
+    title += ", with 95% intervals" * in_full
+    return TextTable(title, ["", *(name for name, _ in named)], rows)
 
 
 def chance(forecast: Evaluation) -> list[str]:
@@ -143,10 +170,14 @@ def chance(forecast: Evaluation) -> list[str]:
 
 def reasons(forecast: Evaluation) -> list[str]:
     """Why metrics are missing."""
+    return _reasons([("pooled", forecast.pooled), *forecast.sites.items()])
+
+
+def _reasons(columns: Columns) -> list[str]:
     shown = {*NAMES, "intervals.cindex"}
     return [
         f"{name}: {reason}"
-        for name, metrics in [("pooled", forecast.pooled), *forecast.sites.items()]
+        for name, metrics in columns
         for reason in dict.fromkeys(why for key, why in metrics.reasons.items() if key in shown)
     ]
 

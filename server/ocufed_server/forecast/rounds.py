@@ -59,7 +59,9 @@ class Round:
             branch, report = self._solve()
         else:
             branch, report = self._train(label_free=self.progress.adapting and begun)
-        branch, noised = with_private_step(self.federation, self.progress, self.weights, branch)
+        branch, report = with_private_step(
+            self.federation, self.progress, self.weights, branch, report
+        )
         validation = self._validate(branch, self.number)
 
         if report.label_free:
@@ -71,9 +73,7 @@ class Round:
             branch, _ = self._train(label_free=False)
             validation = self._validate(branch, self.number)
 
-        report = report.model_copy(
-            update={"validation_cindex": validation.cindex, "noised_sites": noised}
-        )
+        report = report.changed(validation_cindex=validation.cindex)
         self.progress = self.progress.changed(rounds=(*self.progress.rounds, report))
         self.weights = replace(self.weights, latest=branch, velocity=self.velocity)
         self._keep_if_best(validation)
@@ -91,7 +91,7 @@ class Round:
         network = Network.blank(self.progress.architecture)
         unflatten(self.weights.latest, network.branch())
         set_head(network.head, total.sums)
-        return flatten(network.branch()), RoundReport(round=self.number, sites=total.sites)
+        return flatten(network.branch()), RoundReport(round=self.number).with_sites(total)
 
     def _train(self, label_free: bool) -> tuple[Array, RoundReport]:
         """Have the sites train locally, and aggregate their updates with FedAvg."""
@@ -121,7 +121,7 @@ class Round:
         else:
             raise UserError(NO_OUTCOMES)
 
-        update, report = total.sums, RoundReport(round=self.number, sites=total.sites)
+        update, report = total.sums, RoundReport(round=self.number).with_sites(total)
         if not update.weight > 0:
             return latest, report
         loss, label_free = float(update.loss / update.weight), request.unlabelled_weight > 0

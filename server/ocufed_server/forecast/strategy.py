@@ -1,6 +1,7 @@
 """The forecast at the coordinator: its first weights, its rounds, and its calibration."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
+from dataclasses import replace
 from pathlib import Path
 
 from ocufed.errors import UserError
@@ -16,17 +17,27 @@ from ocufed.model.file import Section, read_sections
 from ocufed.model.network import flatten
 from ocufed.scans import Modality
 from ocufed.settings import PRESETS_EDITION, StudySettings
+from ocufed.splits import Split
 from ocufed.terminal import note, track
 from ocufed_server.encoders import pretrained_encoder
 from ocufed_server.forecast.agreement import has_new_site, with_checked_outcomes
 from ocufed_server.forecast.checks import with_norms, with_refusals
 from ocufed_server.forecast.evaluation import Evaluation, evaluate
+from ocufed_server.forecast.external import (
+    evaluate_anywhere,
+    evaluate_with_external,
+    leave_each_site_out,
+    require_unseen,
+)
 from ocufed_server.forecast.private import private_calibration, private_round, private_rounds
 from ocufed_server.forecast.progress import (
     CHECKPOINT_FILE,
+    NotTrainable,
+    Origin,
     Progress,
     Validation,
     Weights,
+    file_digest,
     load_checkpoint,
     save_checkpoint,
     to_float16,
@@ -36,6 +47,7 @@ from ocufed_server.forecast.rounds import Round
 from ocufed_server.results.metrics import Metrics, Training
 from ocufed_server.results.report import ReportSection
 from ocufed_server.strategy import Strategy
+from ocufed_server.subsets import Without, answering_sites
 
 ENOUGH_CONVERTERS = 50  # for validation patients to calibrate the model alone
 
@@ -60,6 +72,7 @@ class ForecastStrategy(Strategy):
 
     def train(self) -> Section:
         study, earlier_rounds = self.study, self.study.rounds
+        require_unseen(self.settings.external_sites, self._logged_sites())
 
         def after_round(progress: Progress) -> None:
             study.round_finished(
@@ -71,15 +84,55 @@ class ForecastStrategy(Strategy):
         model, progress = train(self.federation, self.settings, study.folder, after_round)
         study.metrics = study.metrics.changed(training=Training.of(progress))
         study.rounds = earlier_rounds + len(progress.rounds)
-        return model.section()
+        return _with_sites(model, progress, self._logged_sites()).section()
 
     @staticmethod
     def evaluate(federation: Federation, section: Section, round: int) -> Evaluation:
         return evaluate(federation, Model.from_section(section), round)
 
+    def evaluate_study(self, section: Section) -> Evaluation:
+        federation, settings = self.federation, self.settings
+        model, external = Model.from_section(section), settings.external_sites
+        evaluation = evaluate_with_external(federation, model, external, self.study.rounds)
+        if not settings.leave_one_site_out:
+            return evaluation
+        folder = self.study.folder
+        return leave_each_site_out(federation, evaluation, model, folder, self._train_without)
+
+    @classmethod
+    def evaluate_file(
+        cls, federation: Federation, section: Section, settings: StudySettings
+    ) -> Evaluation:
+        model = Model.from_section(section)
+        if settings.split not in (split := model.metadata.split, Split()):
+            note(f"The model's own split holds ({split}), so that it meets no training patient.")
+        return evaluate_anywhere(federation, model, settings.external_sites)
+
+    def _train_without(self, site: str, folder: Path) -> Model:
+        settings, first = self.settings, _inherited(self.settings)
+        if first and site in (first.header_as(ForecastMetadata).sites or [site]):
+            raise NotTrainable("The model in 'start_from' may have learnt from it.")
+        if not set(answering_sites(self.federation)) - {site, *settings.external_sites}:
+            raise NotTrainable("No other site trains.")
+        others = Without(self.federation, [site, *settings.external_sites])
+        model, progress = train(others, settings, folder)
+        return _with_sites(model, progress, self._logged_sites() - {site})
+
+    def _logged_sites(self) -> set[str]:
+        """The sites that have used their data for any request of the forecast's training."""
+        return set(self.federation.log.uses.get("forecast", {}).get("training", {}))
+
     @staticmethod
     def report(metrics: Metrics) -> ReportSection:
         return report_section(metrics.forecast, metrics.training)
+
+
+def _with_sites(model: Model, progress: Progress, logged: Set[str]) -> Model:
+    """Record the sites in the model, unless it began as a model that doesn't name its own."""
+    if progress.settings.start_from and not (progress.origin and progress.origin.sites):
+        return model
+    sites = tuple(sorted(progress.trained_sites() | logged))
+    return replace(model, metadata=model.metadata.changed(sites=sites))
 
 
 def train(
@@ -91,6 +144,7 @@ def train(
     """Train or resume, with a checkpoint in `folder` and a call of `after_round` for each round."""
     progress, weights = load_checkpoint(folder, settings) or start(federation, settings)
     settings = progress.settings
+    require_unseen(settings.external_sites, progress.trained_sites())
     is_private = progress.architecture.private
     rounds = private_rounds(progress) if is_private else settings.forecast.rounds
     first = len(progress.rounds) + 1
@@ -156,10 +210,14 @@ def _why_not_trainable(counted: Total[Census, Release], inherits: bool) -> str:
 
 def start(federation: Federation, settings: StudySettings) -> tuple[Progress, Weights]:
     """A new study's first weights: those of `start_from`, or a pretrained encoder."""
-    model = load_model(settings.start_from) if settings.start_from else None
+    model, origin = None, None
+    if file := settings.start_from:
+        model = load_model(file)
+        _require_models_split(settings.split, model.metadata.split, file)
+        origin = Origin(sha256=file_digest(file), sites=model.metadata.sites)
     counted = _census(federation, settings)
     if reason := _why_not_trainable(counted, inherits=bool(model)):
-        raise UserError(reason)
+        raise NotTrainable(reason)
     census, metadata = counted.sums, model.metadata if model else None
     if not (model or census.converters):
         note("All outcomes are under differential privacy, so only the hyperplane is trained.")
@@ -172,6 +230,7 @@ def start(federation: Federation, settings: StudySettings) -> tuple[Progress, We
     progress = Progress(
         settings=settings,
         presets_edition=PRESETS_EDITION,
+        origin=origin,
         architecture=network.architecture,
         labelled=bool(census.converters or calibrates_privately),
         adapting=settings.forecast.adapt,
@@ -183,6 +242,15 @@ def start(federation: Federation, settings: StudySettings) -> tuple[Progress, We
     trunk, best = flatten(network.trunk()), to_float16(branch)
     norms = model.norms.flat() if model and model.norms else None
     return progress, Weights(trunk, branch, best, best, norms=norms)
+
+
+def _require_models_split(split: Split, own: Split, file: Path) -> None:
+    if not split.tests_within(own):
+        raise UserError(
+            f"{file} was trained under another split, so this study would test it on its own "
+            "training patients. Give study.yaml the model's split:  "
+            f"split: {{test: {own.test}, validation: {own.validation}, fold: {own.fold}}}"
+        )
 
 
 def pretrained_network(settings: StudySettings, private: bool = False) -> Network:
@@ -255,7 +323,7 @@ def _calibrated(federation: Federation, progress: Progress, weights: Attachments
         if section := _inherited(progress.settings):
             note("No site has enough outcomes to calibrate on, so the first model's curves stay.")
             return section.header_as(ForecastMetadata).calibration
-        raise UserError(
+        raise NotTrainable(
             "The model can't be calibrated. No site is answering that has a conversion, and "
             "outcomes for its minimum of patients (10 by default) outside the test patients. Run "
             "again when one is back, add patients, or lower 'split.test' in study.yaml."

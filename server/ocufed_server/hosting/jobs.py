@@ -17,6 +17,7 @@ from ocufed_server.hosting.certificates import Credential
 from ocufed_server.hosting.study_folder import StudyFolder, open_study
 from ocufed_server.hosting.superlink import superlink
 from ocufed_server.status import StatusWriter, only_run_in
+from ocufed_server.subsets import check_external_sites
 
 RENEWAL_NOTICE = timedelta(days=30)
 
@@ -63,6 +64,7 @@ def _training(study: StudyFolder) -> tuple[FederationSettings, Callable[[Aggrega
     from ocufed.settings import load_settings
 
     settings = load_settings(config=study.settings_file)
+    check_external_sites(settings.external_sites, study.roster().names())
 
     def train(aggregator: Aggregator) -> None:
         from ocufed_server.study import run_study
@@ -104,13 +106,14 @@ def host_evaluation(study: StudyFolder, model: Path, out: Path) -> None:
 
     if not model.is_file():
         raise UserError(f"{model} does not exist. Finish `server run`, or name a file in --model.")
+    settings = load_settings(config=study.settings_file)
 
     def evaluate(aggregator: Aggregator) -> None:
         from ocufed_server.study import evaluate_model
 
-        evaluate_model(aggregator, model, out)
+        evaluate_model(aggregator, model, out, settings)
 
-    host(study, load_settings(config=study.settings_file).federation, evaluate)
+    host(study, settings.federation, evaluate)
 
 
 @contextmanager

@@ -12,11 +12,11 @@ from ocufed.records import Record, added_later
 from ocufed.screening.model import IncrementReport
 from ocufed.tasks import BUILT_IN
 from ocufed_server.forecast.evaluation import Evaluation
-from ocufed_server.forecast.progress import Progress, RoundReport
+from ocufed_server.forecast.progress import Progress, RoundReport, file_digest
 from ocufed_server.results.privacy import SitePrivacy
 from ocufed_server.screening.evaluation import ScreeningEvaluation
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Training(Record):
@@ -49,10 +49,25 @@ class Training(Record):
         )
 
 
+class ModelFile(Record):
+    """Which model was scored."""
+
+    file: str
+    sha256: str
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        return cls(file=str(path), sha256=file_digest(path))
+
+    def __str__(self) -> str:
+        return f"{self.file} (SHA-256 {self.sha256[:12]})"
+
+
 class Metrics(Record):
     """The content of metrics.json. A built-in task's part is None if the model lacks the task."""
 
     format_version: int = FORMAT_VERSION
+    model: ModelFile | None = added_later(None)  # in the output of `server evaluate`
     forecast: Evaluation | None = None
     training: Training | None = None  # of the forecast
     screening: ScreeningEvaluation | None = None

@@ -43,6 +43,7 @@ def report_page(metrics: Metrics, status: str = "Finished.") -> bytes:
     """Return one self-contained page."""
     values = {
         "status": status,
+        "evidence": _evidence(metrics),
         "sites": _sites(metrics),
         "sections": _sections(metrics),
         "protection": privacy_table(metrics.privacy),
@@ -53,6 +54,8 @@ def report_page(metrics: Metrics, status: str = "Finished.") -> bytes:
 
 
 def print_results(metrics: Metrics) -> None:
+    if metrics.model:
+        stdout.print(f"The model is {metrics.model}.", soft_wrap=True)
     for section in _sections(metrics):
         blocks = chain(*section.blocks.values()) if section.terminal is None else section.terminal
         for block in blocks:
@@ -69,6 +72,20 @@ def _sections(metrics: Metrics) -> list[ReportSection]:
     return [section for each in strategies if (section := each.report(metrics))]
 
 
+def _evidence(metrics: Metrics) -> str:
+    """The model card's sentences on what the figures show, and what they don't."""
+    forecast = metrics.forecast
+    external = [site for site, of in forecast.external.items() if of.cindex] if forecast else []
+    sentences = [
+        "Patients of the sites above who were kept out of training.",
+        f"The forecast was validated externally at {', '.join(external)}."
+        if external
+        else "Nothing here shows how it does at another hospital.",
+        "Nothing here shows how it does by age, sex or ancestry.",
+    ]
+    return " ".join(sentences)
+
+
 def _sites(metrics: Metrics) -> TextTable:
     rounds = [each.sites for each in metrics.training.rounds] if metrics.training else []
     increments = [each.sites for each in metrics.screening.increments] if metrics.screening else []
@@ -78,7 +95,16 @@ def _sites(metrics: Metrics) -> TextTable:
         counts = (
             f"{sum(name in sites for sites in of)} of {len(of)}" for of in (rounds, increments)
         )
-        return [name, *counts]
+        return [name, *counts, role(name)]
 
-    header = ["site", "forecast rounds", "increments"]
+    def role(name: str) -> str:
+        steps = metrics.privacy[name].steps if name in metrics.privacy else ()
+        used = {each.step for each in steps if each.protection != "no data used"}
+        if "training" in used or any(name in sites for sites in rounds + increments):
+            return "training"
+        if metrics.forecast and name in metrics.forecast.external:
+            return "external validation"
+        return "testing only" if used else "none: too few patients, or it declines"
+
+    header = ["site", "forecast rounds", "increments", "part"]
     return TextTable("Who took part", header, [*map(row, sorted(names))])

@@ -52,7 +52,8 @@ class Increment:
         self.split = previous.metadata.split if previous else settings.split
         encoder = previous.encoder if previous else _pretrained(settings)
         self.architecture, self.weights = encoder.architecture, encoder.attachments()
-        self.sites: set[str] = set()
+        self.sites: set[str] = set()  # that answered
+        self.contributors: set[str] = set()
 
     def run(self) -> Screener:
         counted = count_images(self.federation, self.classes, self.split, self.round)
@@ -100,6 +101,7 @@ class Increment:
         if not total.sums.counts.all():
             raise _dropped_out(f"The site that holds {self.classes[total.sums.counts.argmin()]}")
         self.sites |= set(total.sites)
+        self.contributors.update(total.contributors)
         return Gaussians.fit(total.sums).shrunk(FEATURE_SHRINKAGE)
 
     def _train(self, head: Array, features: Gaussians, images: Array) -> Array:
@@ -124,6 +126,7 @@ class Increment:
             total = self.federation.ask(request, {**self.weights, **attached})
             update = total.sums
             self.sites |= set(total.sites)
+            self.contributors.update(total.contributors)
             # The sites share the steps and pull different ways, so FedAvg would waste them.
             stride = np.float32(max(int(update.sites), 1) ** -0.5)
             self.weights["branch"] = self.weights["branch"] + stride * update.branch
@@ -145,7 +148,7 @@ class Increment:
         report = IncrementReport(
             version=len(self.history) + 1,
             added=self.added,
-            sites=tuple(sorted(self.sites)),
+            sites=tuple(sorted(self.contributors)),
             last_round=self.round,
             recall=validation.recalls(compared, self.classes),
             damage=validation.damage(compared, self.classes, self.config),

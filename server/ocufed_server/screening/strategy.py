@@ -109,11 +109,21 @@ class ScreeningStrategy(Strategy):
 
     def _latest(self) -> Screener | None:
         """The study's highest version, or else the screening model that it starts from."""
-        if files := sorted(self._versions.glob("model-[0-9][0-9][0-9].safetensors")):
-            return load_screener(files[-1])
         file = self.settings.start_from
-        section = read_sections(file).get("screening") if file else None
-        return Screener.from_section(section) if section else None
+        files = sorted(self._versions.glob("model-[0-9][0-9][0-9].safetensors"))
+        is_needed = file and (file.is_file() or not files)
+        section = read_sections(file).get("screening") if file and is_needed else None
+        first = Screener.from_section(section) if section else None
+        if not files:
+            return first
+        latest = load_screener(files[-1])
+        inherited = first.metadata.increments if first else ()
+        if latest.metadata.increments[: len(inherited)] != inherited:
+            raise UserError(
+                f"This study's screening model did not begin as {file}, and 'start_from' can't "
+                f"change once a study has begun. Put it back, or move {self._versions} away."
+            )
+        return latest
 
     def _kept_aside(self, added: Sequence[str]) -> Screener | None:
         """The model that was kept aside, if it adds these classes to the current one."""

@@ -1,0 +1,42 @@
+"""What `simulate` can ask of sites without training, as the `server` commands do."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ocufed.errors import UserError
+from ocufed.files import require_own
+from ocufed.messages import Federation
+from ocufed.scans import Modality
+from ocufed.settings import StudySettings
+from ocufed_server.forecast.strategy import study_modality
+from ocufed_server.results.metrics import Metrics
+from ocufed_server.study import evaluate_model
+from ocufed_sim.grid import run_apps
+from ocufed_sim.overlap import require_distinct_patients
+from ocufed_sim.simulation import open_sites
+
+EVALUATION_FILE = "evaluation.json"
+
+
+def evaluate(folders: Sequence[Path], model: Path, settings: StudySettings, out: Path) -> Metrics:
+    """Score a model file at the sites, and write evaluation.json under `out`."""
+    file = out / EVALUATION_FILE
+    require_own(file, b'{\n  "format_version": ', "an evaluation")
+    modality = _modality_of(model, settings)
+    return _run(folders, out, modality, lambda sites: evaluate_model(sites, model, file, settings))
+
+
+def _modality_of(model: Path, settings: StudySettings) -> Modality:
+    if not model.is_file():
+        raise UserError(f"There is no model file at {model}. Check the path.")
+    return study_modality(settings.changed(start_from=model))
+
+
+def _run[T](
+    folders: Sequence[Path], out: Path, modality: Modality, job: Callable[[Federation], T]
+) -> T:
+    if not folders:
+        raise UserError("Name the folders of the sites to ask.")
+    sites = open_sites(folders, out, modality)
+    require_distinct_patients(sites)
+    return run_apps(sites, job, out)
