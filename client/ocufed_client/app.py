@@ -12,9 +12,12 @@ from flwr.clientapp import ClientApp
 
 from ocufed import wire
 from ocufed.errors import UserError
-from ocufed.messages import Answering, Array, Attachments, Reply, Request
+from ocufed.messages import Answering, Array, Attachments, DeliverModel, Provenance, Reply, Request
 from ocufed.secure_sum import STEPS, is_plausible
+from ocufed.versions import VERSION, mismatch, software
 from ocufed.wire import ReplyHeader, ReplyStatus, RequestHeader
+from ocufed_client import activity
+from ocufed_client.experiments import SiteExperiment
 from ocufed_client.logs import log_to
 from ocufed_client.privacy import audit
 from ocufed_client.privacy.outbox import Outbox, Pending
@@ -58,6 +61,8 @@ class Declined(Exception):
 
 
 def log_failure(error: Exception) -> None:
+    if isinstance(error, Declined) and error.status is ReplyStatus.UNAPPROVED:
+        return  # said once, when the experiment came
     is_explained = isinstance(error, Declined | UserError)
     log.error("Could not answer: %s", error, exc_info=not is_explained and error)
 
@@ -66,7 +71,8 @@ class MessageHandler:
     """Validates each request, has it answered, masks the reply and writes the audit log.
 
     It accepts only the request types in `kinds`. A handler that is not `long_lived` tells the
-    coordinator that it caches no attachments. `rules` are the site's privacy settings, as text.
+    coordinator that it caches no attachments. `rules` returns the site's privacy settings and
+    the stamp of its opt-outs, as text. No reply leaves that was made under other rules.
     """
 
     def __init__(
@@ -78,11 +84,13 @@ class MessageHandler:
         on_failure: Callable[[Exception], None] = log_failure,
         long_lived: bool = True,
         cache: AttachmentCache | None = None,
-        rules: str = "",
+        rules: Callable[[], str] = str,
+        needs_approval: bool = False,
     ) -> None:
         self._responder = responder
         self._kinds = {kind.kind(): kind for kind in kinds}
-        self._state, self._outbox = state, Outbox(state, rules)
+        self._state, self._outbox = state, Outbox(state)
+        self._rules, self._needs_approval = rules, needs_approval
         self._min_sites = min_sites
         self._on_failure = on_failure
         self._long_lived = long_lived
@@ -94,17 +102,23 @@ class MessageHandler:
         arrays: dict[str, Array] = {}
         patients: dict[str, int] = {}
         try:
+            if (version := wire.stated_version(content) or VERSION) != VERSION:
+                reason = f"This site {mismatch(site=VERSION, coordinator=version)}."
+                raise Declined(ReplyStatus.OTHER_VERSION, reason)
             header, sent = _or_refused(lambda: wire.unpack(RequestHeader, content))
-            if header.version != wire.VERSION:
-                remedy = f"The coordinator runs ocufed {header.version!r}. Install that version."
-                raise Declined(ReplyStatus.OTHER_VERSION, remedy)
+            self._require_approval(header, sent)
+            self._outbox.rules = self._rules()
             if header.kind in STEPS:
                 arrays = self._take_step(header)
             else:
                 pending = self._outbox.pending(header.inquiry) or self._compute(header, sent)
                 key, patients = self._outbox.fresh_key(pending), pending.patients
+                provenance = Provenance(software=software(), data=pending.data)
                 answer = answer.changed(
-                    release=pending.release, protection=pending.protection, key=key
+                    release=pending.release,
+                    protection=pending.protection,
+                    key=key,
+                    provenance=provenance,
                 )
         except Exception as error:
             status = error.status if isinstance(error, Declined) else ReplyStatus.FAILED
@@ -121,9 +135,38 @@ class MessageHandler:
             release=answer.release,
             protection=answer.protection,
             patients=patients,
+            experiment=header.experiment.name,
             **header.model_dump(include={"inquiry", "kind", "request"}),
         )
         return wire.pack(answer, arrays)
+
+    def _require_approval(self, header: RequestHeader, sent: Mapping[str, Array]) -> None:
+        """Keep the experiment's description, and decline it if it still needs approval."""
+        name = header.experiment.name
+        experiment = SiteExperiment(self._state, name)
+        is_new = experiment.receive(header.experiment)
+        if not self._needs_approval or experiment.approval_of(header.experiment):
+            if is_new:
+                log.info("Taking part in the experiment %s.", name)
+            return
+        self._cache.resolve(header.attachments, sent)  # so that they aren't sent at each repeat
+        where = "--site SITE" + f" --state {self._state}" * (self._state.name != "state")
+        reason = (
+            f"The experiment {name} waits for this site's approval. Read it with `client status "
+            f"{where}`, and approve it with `client approve {where} {name}`."
+        )
+        if is_new:
+            log.warning(reason)
+        activity.post(self._state, "Waiting for this site's approval", experiment=name)
+        raise Declined(ReplyStatus.UNAPPROVED, reason)
+
+    def _answer(self, request: Request[Any, Any], attachments: Attachments) -> Reply[Any, Any]:
+        """Have the request answered, and once more if a patient has opted out meanwhile."""
+        while True:
+            reply = self._responder.answer(request, attachments)
+            if (rules := self._rules()) == self._outbox.rules:
+                return reply
+            self._outbox.rules = rules
 
     def _compute(self, header: RequestHeader, sent: Mapping[str, Array]) -> Pending:
         if (kind := self._kinds.get(header.kind)) is None:
@@ -133,13 +176,30 @@ class MessageHandler:
         attachments = self._cache.resolve(header.attachments, sent)
         if attachments is None:
             raise Declined(ReplyStatus.LACKS_ATTACHMENT)
-        log.info("Round %d: %s", request.round, header.kind)
-        reply = self._responder.answer(request, attachments)
+        name, stage = header.experiment.name, header.progress or f"round {request.round}"
+        experiment = SiteExperiment(self._state, name)
+        if isinstance(request, DeliverModel):
+            request = request.changed(experiment=name)
+        log.info("%s (%s)", header.kind, stage)
+        activity.post(self._state, f"Answering {header.kind} ({stage})", experiment=name)
+        try:
+            reply = self._answer(request, attachments)
+        finally:
+            activity.post(self._state, f"Waiting for the next request ({stage})", experiment=name)
+        if header.trains:
+            experiment.add_patients(reply.learnt_from)
+        if isinstance(request, DeliverModel):
+            log.info("The experiment %s is finished. Its model is %s.", name, experiment.model_file)
         sums = {name: np.asarray(array, order="C") for name, array in reply.sums.arrays().items()}
         _check(sums, request.zeros(attachments).arrays())
         release = None if reply.release is None else reply.release.model_dump_json()
         return self._outbox.put(
-            header.inquiry, sums, release, protection=reply.protection, patients=reply.patients
+            header.inquiry,
+            sums,
+            release,
+            protection=reply.protection,
+            patients=reply.patients,
+            data=reply.data,
         )
 
     def _take_step(self, header: RequestHeader) -> dict[str, Array]:
@@ -196,7 +256,13 @@ def open_handler(site: Site, long_lived: bool = True) -> MessageHandler:
     responder = _responder(site) if long_lived else _OnDemand(site)
     rules = site.settings.model_dump_json(include={"outcomes_use", "policy", "privacy"})
     return MessageHandler(
-        responder, kinds, site.state, policy.min_sites, long_lived=long_lived, rules=rules
+        responder,
+        kinds,
+        site.state,
+        policy.min_sites,
+        long_lived=long_lived,
+        rules=lambda: rules + site.opt_out_stamp(),
+        needs_approval=policy.needs_approval,
     )
 
 

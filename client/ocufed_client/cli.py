@@ -1,6 +1,8 @@
 """The `client` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import math
+import shlex
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -10,17 +12,21 @@ import typer
 from ocufed.errors import UserError
 from ocufed.scans import Modality
 from ocufed.signals import interrupt_on_termination
-from ocufed.terminal import note, run_command
+from ocufed.terminal import VersionOption, note, run_command
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 SITE_HELP = "The site's folder. Its name is the site's name."
+State = Annotated[
+    Path | None, typer.Option(help="After `simulate`, OUT/state/SITE. [default: SITE/state]")
+]
 
 
 @cli.callback(invoke_without_command=True, no_args_is_help=True)
 def join(
     context: typer.Context,
     site: Annotated[Path | None, typer.Option(help=SITE_HELP)] = None,
+    version: VersionOption = False,
 ) -> None:
     """With --site alone: join the study, and serve its rounds until stopped."""
     if (command := context.invoked_subcommand) is not None:
@@ -128,9 +134,7 @@ def screen(
 @cli.command()
 def audit(
     site: Annotated[Path, typer.Option(help=SITE_HELP)],
-    state: Annotated[
-        Path | None, typer.Option(help="The folder of its log. [default: SITE/state]")
-    ] = None,
+    state: State = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Summarise all that has left the site, and the privacy that it has spent."""
@@ -138,6 +142,57 @@ def audit(
     from ocufed_client.site import read_site_settings
 
     show(summarise(state or site / "state", read_site_settings(site).privacy), as_json)
+
+
+@cli.command()
+def status(
+    site: Annotated[Path, typer.Option(help=SITE_HELP)],
+    state: State = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Say what is running, what has left the site, what is spent, and who has opted out."""
+    from ocufed_client.site import open_site
+    from ocufed_client.status import as_text, site_status
+
+    current = site_status(open_site(site, state))
+    options = shlex.join(["--site", str(site), *(["--state", str(state)] if state else [])])
+    print(current.model_dump_json(indent=2) if as_json else as_text(current, options))
+
+
+@cli.command()
+def approve(
+    experiment: Annotated[str, typer.Argument(help="Its name, as `client status` shows it.")],
+    site: Annotated[Path, typer.Option(help=SITE_HELP)],
+    state: State = None,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Take the approval back.")] = False,
+) -> None:
+    """Let an experiment use the site's data, where site.yaml has policy: {approval: required}."""
+    from ocufed_client.experiments import SiteExperiment, site_experiments
+    from ocufed_client.site import open_site
+    from ocufed_client.status import description
+
+    opened = open_site(site, state)
+    if not opened.settings.policy.needs_approval:
+        raise UserError(
+            f"{opened.name} takes part in every experiment. To decide on each, put "
+            "'policy: {approval: required}' in site.yaml, and restart the client."
+        )
+    kept = SiteExperiment(opened.state, experiment)
+    if not (received := kept.received()):
+        names = ", ".join(each.name for each in site_experiments(opened.state)) or "none"
+        raise UserError(
+            f"No experiment '{experiment}' has asked {opened.name}. Its description comes when the "
+            f"client and `server run` are both running. Those that have asked: {names}."
+        )
+    if withdraw:
+        kept.withdraw_approval()
+        note(f"The site answers no more requests of {experiment}.")
+        return
+    print(f"Experiment {experiment}\n{description(received.experiment)}", flush=True)
+    if sys.stdin.isatty():
+        typer.confirm("Approve it?", abort=True)
+    kept.approve(received.experiment)
+    note(f"{experiment} is approved, until its description or settings change.")
 
 
 def parse_months(options: list[str]) -> list[float]:

@@ -16,6 +16,7 @@ from ocufed_client.reading.repeats import one_a_day
 from ocufed_client.reading.scan import Scan, Side, Skipped
 from ocufed_client.reading.sheets.eye_rows import AS_TEXT, EyeId, Patients
 from ocufed_client.reading.sheets.manifest import Manifest, read_manifest
+from ocufed_client.reading.sheets.opt_out import opt_out_key, read_opt_outs
 from ocufed_client.reading.sheets.outcomes import Outcome, OutcomeSheet, read_outcomes
 from ocufed_client.reading.sheets.selection import Selection, read_selection
 from ocufed_client.reading.skips import by_assumption
@@ -109,9 +110,12 @@ def require_scans(site: Site, cohort: Cohort) -> None:
 def survey_site(site: Site, modality: Modality | None = None) -> Cohort:
     """As `load_cohort`, but a site without a usable scan gives a cohort without eyes."""
     folders, manifest = site.scan_folders(), read_manifest(site.scan_sheets(), site.settings)
+    opted_out = read_opt_outs(site).keys()
+    missing = (one for one in manifest.missing if opt_out_key(one.patient_id) not in opted_out)
+    manifest = replace(manifest, missing=tuple(missing))
     store = ScanStore(site.store_file)
     try:
-        store.update(folders, manifest.listings)
+        store.update(folders, manifest.listings, opted_out=opted_out)
         site.drop_page_older_than(site.store_file)
         return _assemble(site, store, manifest, modality)
     except BaseException:

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, field_validator
 
 from ocufed.errors import UserError
+from ocufed.files import make_private
 from ocufed.records import Record
 from ocufed.scans import Modality
 from ocufed.yaml_files import checked, read_yaml
 from ocufed_client.privacy.settings import Policy, Privacy
 from ocufed_client.reading import reasons
+from ocufed_client.reading.folders import stamp_of
 
 if TYPE_CHECKING:
     from ocufed.tasks import Task
@@ -26,6 +28,10 @@ ELSEWHERE = re.compile(
     r"(?<![a-z])(dis[ck]|onh|rnfl|optic nerve|papill\w*|anterior|cornea)(?![a-z])", re.IGNORECASE
 )
 MACULA = re.compile(r"ma[ck]ul|fove|wide", re.IGNORECASE)
+MISNAMED_OPT_OUT = re.compile(
+    r"(?!opt_out\.(csv|xlsx)$)(\w[\w -]*)?opt(ed)?[ _-]*out.*\.(csv|tsv|txt|xls\w?|ods)",
+    re.IGNORECASE,
+)
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -85,6 +91,7 @@ class SiteSettings(Record):
     images: Text | None = None
     outcomes: Text | None = None
     cohort: Text | None = None
+    opt_out: Text | None = None
     worksheet: Text | None = None
     columns: ColumnNames = ColumnNames()
     date_order: DateOrder | None = None
@@ -170,6 +177,24 @@ class Site:
     def cohort_file(self) -> Path | None:
         return self._sheet("cohort", self.settings.cohort)
 
+    def opt_out_file(self) -> Path | None:
+        if self.settings.opt_out is None:
+            for path in sorted(self.folder.iterdir()):
+                if MISNAMED_OPT_OUT.fullmatch(path.name):
+                    raise UserError(
+                        f"{path} would not be read. Save it as opt_out.csv or opt_out.xlsx, or "
+                        "move it out of the folder."
+                    )
+        return self._sheet("opt_out", self.settings.opt_out)
+
+    def sheet_stamps(self) -> str:
+        """A text that changes whenever one of the site's sheets does."""
+        sheets = self.outcomes_file(), self.cohort_file(), *self.scan_sheets()
+        return _stamps(*sheets) + self.opt_out_stamp()
+
+    def opt_out_stamp(self) -> str:
+        return _stamps(self.opt_out_file())
+
     def _sheet(self, key: str, name: str | None) -> Path | None:
         if name is not None:
             return self._existing(key, name)
@@ -193,14 +218,17 @@ def open_site(folder: Path, state: Path | None = None) -> Site:
     state = folder / "state" if state is None else state.absolute()
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if state.stat().st_mode & 0o077:
-            state.chmod(0o700)
+        make_private(state, 0o700)
     except OSError as error:
         raise UserError(
             f"{state} can't be made private for the client's own files ({error.strerror}). "
             "Make it a folder, or a link to one, that this user owns and may write to."
         ) from error
     return Site(folder.name, folder, state, settings)
+
+
+def _stamps(*files: Path | None) -> str:
+    return "".join(f"{file.name} {stamp_of(file.stat())}\n" for file in files if file)
 
 
 def named_folder(folder: Path) -> Path:

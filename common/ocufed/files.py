@@ -1,6 +1,7 @@
 """Writing files so that nothing is lost, and nothing is left behind."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -31,6 +32,12 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666, durable: boo
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def make_private(path: Path, mode: int) -> None:
+    """Give `path` this mode if others can use it. Windows has access lists, and no such modes."""
+    if sys.platform != "win32" and path.stat().st_mode & 0o077:
+        path.chmod(mode)
 
 
 def write_result(path: Path, content: bytes, mode: int = 0o666) -> None:

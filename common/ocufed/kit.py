@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from pydantic import AfterValidator, ConfigDict, Field
 
 from ocufed.errors import UserError
-from ocufed.files import write_atomically
+from ocufed.files import make_private, write_atomically
 from ocufed.records import Record
 from ocufed.yaml_files import checked, read_yaml
 
@@ -95,7 +95,6 @@ def read_kit(folder: Path) -> Kit:
 
 def _keep_private(key: Path) -> None:
     try:
-        if key.stat().st_mode & 0o077:
-            key.chmod(0o600)
+        make_private(key, 0o600)
     except OSError as error:
         raise UserError(f"Others can read {key}. Have its owner run chmod 600 on it.") from error

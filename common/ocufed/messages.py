@@ -3,14 +3,16 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
+from ocufed.experiments import DEFAULT, ExperimentName
 from ocufed.records import Record, Words
 from ocufed.scans import Modality
+from ocufed.versions import Software
 
 Array = NDArray[Any]
 
@@ -47,6 +49,9 @@ class Request[S: Sums, R: Release](Record):
     # The sites that are not asked. Only the coordinator reads it, so it is never sent.
     without: frozenset[str] = Field(frozenset(), exclude=True, repr=False)
 
+    # Whether the model learns from an answer about all patients, beyond training and validation.
+    learns_from_all: ClassVar[bool] = False
+
     @classmethod
     def kind(cls) -> str:
         """The request's name on the wire and in audit logs. A renamed class keeps its old one."""
@@ -65,6 +70,20 @@ class Request[S: Sums, R: Release](Record):
         raise NotImplementedError
 
 
+class DataVersion(Record):
+    """A random-looking label that changes when a site's scans or images do, and says no more."""
+
+    of: Literal["scans", "images"]
+    label: str = Field(pattern=r"^[0-9a-f]{8}$")
+
+
+class Provenance(Record):
+    """The software and the data behind a site's reply. A private site states no data version."""
+
+    software: Software
+    data: DataVersion | None = None
+
+
 @dataclass(frozen=True)
 class Reply[S: Sums, R: Release]:
     """One site's answer."""
@@ -73,6 +92,9 @@ class Reply[S: Sums, R: Release]:
     release: R | None = None
     protection: Protection | None = None  # set by the site's gate
     patients: Mapping[str, int] = field(default_factory=dict)  # by part, for the audit log alone
+    data: DataVersion | None = None
+    # The hashes of the patients that a model may learn from, by their keys. They stay at the site.
+    learnt_from: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -83,6 +105,7 @@ class Total[S: Sums, R: Release]:
     sites: tuple[str, ...]
     releases: Mapping[str, R]
     protection: Mapping[str, Protection] = field(default_factory=dict)  # of the sites that added
+    provenance: Mapping[str, Provenance] = field(default_factory=dict)
 
     @property
     def contributors(self) -> tuple[str, ...]:
@@ -104,12 +127,17 @@ class Federation(Protocol):
     ) -> Total[S, R]:
         """Wait until a quorum of sites has given valid replies, and return their total."""
 
+    def round_started(self, round: int, rounds: int) -> None:
+        """Note that `round` of `rounds` begins, so that both sides can show the time left."""
+
     def round_finished(self, round: int) -> None:
         """Note that `round` is safely checkpointed."""
 
 
 class DeliverModel(Request[Sums, Release]):
     """Asks each site to keep the finished model, whose bytes are the attachment `model`."""
+
+    experiment: ExperimentName = DEFAULT  # the site fills it in, from the message's header
 
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()

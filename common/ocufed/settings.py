@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ocufed.errors import UserError
+from ocufed.experiments import MAX_DESCRIPTION, Experiment, file_digest
 from ocufed.forecast.config import DEFAULT, PAPER, ForecastConfig
 from ocufed.model.architecture import EncoderName, Normalisation
 from ocufed.records import Names, Record, added_later
@@ -57,10 +58,13 @@ class StudySettings(Record):
     """The content of study.yaml, with the preset's values filled in."""
 
     preset: str
+    description: str = added_later("", max_length=MAX_DESCRIPTION)  # for the sites to read
     seed: NonNegativeInt = Field(default=0, lt=2**32)
     encoder: EncoderName
     encoder_weights: Path | None = None  # a local file, in place of the download
-    normalisation: Normalisation | None = added_later(None)  # in place of ImageNet's
+    normalisation: Normalisation | None = added_later(None)  # in place of the encoder's own
+    # Off in a folder whose study began when every encoder got ImageNet's. It is never stored.
+    own_normalisation: bool = Field(default=True, exclude=True, repr=False)
     start_from: Path | None = None  # a model file, in place of the pretrained encoder
     forecast: ForecastConfig
     screening: ScreeningConfig = Field(default=screening_config.STANDARD, repr=False)
@@ -75,6 +79,20 @@ class StudySettings(Record):
         if name in BUILT_IN:
             return getattr(self, name)
         return checked(load_task(name).settings, self.tasks[name], f"The settings of '{name}'")
+
+    def shown(self) -> dict[str, JsonValue]:
+        """Return the settings that decide the result, with files by their names alone."""
+        shown = self.model_dump(mode="json", exclude={"description", "federation"})
+        files = {"encoder_weights": self.encoder_weights, "start_from": self.start_from}
+        return shown | {key: file and file.name for key, file in files.items()}
+
+    def as_experiment(self, name: str) -> Experiment:
+        return Experiment(
+            name=name,
+            description=self.description,
+            settings=self.shown(),
+            starts_from=file_digest(self.start_from),
+        )
 
 
 def load_settings(

@@ -4,16 +4,27 @@ import atexit
 import gc
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
+from operator import length_hint
+from typing import Annotated
 
+import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ocufed.errors import UserError
+from ocufed.progress import time_left
+from ocufed.versions import VERSION
+
+REPORT_SECONDS = 20  # between two lines about the progress of long work
 
 # Without markup, a path or an id with square brackets stays text.
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+# Each is called with those lines, whether or not they are printed.
+progress_listeners: list[Callable[[str], None]] = []
 
 
 def note(text: str) -> None:
@@ -21,13 +32,49 @@ def note(text: str) -> None:
     stderr.print(text, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """Return another party's text with its control characters escaped, apart from line breaks."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def track[Item](
     items: Iterable[Item], description: str, total: int | None = None
 ) -> Iterator[Item]:
-    """Yield `items` under a progress bar. Bars may nest, and show only on a terminal."""
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
-        yield from bar.track(items, total=total, description=description)
+    """Yield `items` under a progress bar. Bars may nest. A log gets a line now and then."""
+    total = total or length_hint(items)
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=stderr,
+        transient=True,
+        disable=not stderr.is_terminal,
+        speed_estimate_period=24 * 3600,  # by default, slow items get no estimate
+    ) as bar:
+        started = reported = time.monotonic()
+        for done, item in enumerate(bar.track(items, total or None, description=description)):
+            if 0 < done < total and (now := time.monotonic()) - reported >= REPORT_SECONDS:
+                left, reported = time_left((now - started) / done * (total - done)), now
+                _report(f"{description}: {done:,} of {total:,} done, {left}.")
+            yield item
+
+
+def _report(progress: str) -> None:
+    if not stderr.is_terminal:
+        note(progress)
+    for listener in progress_listeners:
+        listener(progress)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"ocufed {VERSION}")
+        raise typer.Exit
+
+
+VersionOption = Annotated[
+    bool,
+    typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+]
 
 
 def run_command(command: Callable[[], object]) -> None:

@@ -4,9 +4,10 @@ Flower makes a network call for every array, so a message never holds more than 
 are copied once on the way out and not on the way in, which safetensors can't do.
 """
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import StrEnum
-from importlib.metadata import version
 from typing import Annotated, Any
 
 import flwr.app
@@ -14,10 +15,12 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, MessageType, RecordDict
 from pydantic import Field, NonNegativeInt, StringConstraints, TypeAdapter
 
-from ocufed.messages import Array, Protection
+from ocufed.experiments import Experiment
+from ocufed.messages import Array, Protection, Provenance
+from ocufed.progress import RoundProgress
 from ocufed.records import Record
+from ocufed.versions import VERSION
 
-VERSION = version("ocufed")
 MESSAGE_TYPE = MessageType.QUERY
 MAX_ATTACHMENTS = 16
 MAX_TEXT = 1_000_000
@@ -37,6 +40,9 @@ class RequestHeader(Record):
     kind: Name
     request: Json
     attachments: dict[Name, Digest] = Field(max_length=MAX_ATTACHMENTS)
+    experiment: Experiment = Experiment()
+    trains: bool = True  # whether the request is part of a run that makes a model
+    progress: RoundProgress | None = None
 
 
 class ReplyStatus(StrEnum):
@@ -45,6 +51,7 @@ class ReplyStatus(StrEnum):
     ANSWERED = "answered"
     LACKS_ATTACHMENT = "lacks an attachment"
     OTHER_VERSION = "runs another version of ocufed"
+    UNAPPROVED = "has not approved the experiment"
     REFUSED = "refused the request; its own log says why"
     UNKNOWN_TASK = "lists no task with this request in its policy"
     FAILED = "failed; its own log says why"
@@ -55,7 +62,9 @@ class ReplyStatus(StrEnum):
 class ReplyHeader(Record):
     """A site's reply. Its message holds arrays only in a step of the secure sum."""
 
+    version: Name = VERSION
     outcome: ReplyStatus
+    provenance: Provenance | None = None
     release: Json | None = None
     protection: Protection | None = None
     key: Digest | None = None  # public, for the secure sum of this reply
@@ -75,6 +84,14 @@ def pack(header: RequestHeader | ReplyHeader, arrays: Mapping[str, Array]) -> Re
         flat = flwr.app.Array("uint8", (len(data),), "bytes", data)
         content["arrays"] = ArrayRecord({"flat": flat})
     return content
+
+
+def stated_version(content: RecordDict) -> str | None:
+    """Return a message's version, even if the rest of its header is of another protocol."""
+    records: Mapping[str, Any] = content
+    with suppress(KeyError, TypeError, ValueError, RecursionError):
+        return str(json.loads(records["header"]["json"])["version"])
+    return None
 
 
 def unpack[Header: (RequestHeader, ReplyHeader)](

@@ -12,16 +12,29 @@ from flwr.serverapp import Grid
 
 from ocufed import wire
 from ocufed.errors import UserError
-from ocufed.messages import Array, Attachments, Protection, Release, Request, Sums, Total
+from ocufed.experiments import Experiment
+from ocufed.messages import (
+    Array,
+    Attachments,
+    Protection,
+    Provenance,
+    Release,
+    Request,
+    Sums,
+    Total,
+)
+from ocufed.progress import RoundClock
 from ocufed.secure_sum import Step
 from ocufed.settings import FederationSettings
 from ocufed.terminal import note
+from ocufed.versions import VERSION, mismatch
 from ocufed.wire import ReplyHeader, ReplyStatus
 from ocufed_server.secure_sum import SecureSum, Take
 from ocufed_server.status import StatusWriter
 from ocufed_server.transport import Connection, InvalidReply, Members, Payload, Transport
 
 RETRY_SECONDS = 2
+LONGEST_APPROVAL_PAUSE_SECONDS = 30
 
 
 class Broadcast:
@@ -40,6 +53,8 @@ class Broadcast:
         self.answered: set[str] = set()
         self.abstained: set[str] = set()  # they don't run the request's task
         self.unasked: Set[str] = frozenset()
+        self.unapproved: dict[str, float] = {}  # when to ask each again
+        self._created_at = time.monotonic()
         self.problems: dict[str, str] = {}
         self.times_asked: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
@@ -49,6 +64,13 @@ class Broadcast:
         self.problems[site] = problem
         self._failures[site] += 1
         self._failed_at = time.monotonic()
+
+    def add_unapproved(self, site: str) -> None:
+        """Ask the site again after a pause that grows, since an approval may take days."""
+        now = time.monotonic()
+        pause = min(0.5 + (now - self._created_at) / 20, LONGEST_APPROVAL_PAUSE_SECONDS)
+        self.unapproved[site] = now + pause
+        self.times_asked[site] = 0
 
     def start_again(self) -> None:
         """Ask everyone anew. Failures still count."""
@@ -61,11 +83,13 @@ class Broadcast:
 
     def skipped(self, attempts: int, needed: bool) -> set[str]:
         """Return the sites not to ask now. Those that failed are asked again only if `needed`."""
+        paused = {site for site, until in self.unapproved.items() if time.monotonic() < until}
+        idle = self.answered | self.abstained | paused
         if needed:
             rested = time.monotonic() > self._failed_at + RETRY_SECONDS
-            return self.answered | self.abstained | self.given_up(attempts if rested else 1)
+            return idle | self.given_up(attempts if rested else 1)
         unsteady = {site for site, times in self.times_asked.items() if times >= attempts}
-        return self.answered | self.abstained | self.given_up(1) | unsteady
+        return idle | self.given_up(1) | unsteady
 
 
 class Deadline:
@@ -90,12 +114,22 @@ class Aggregator:
     """Implements `Federation` on a Flower Grid."""
 
     def __init__(
-        self, grid: Grid, members: Members, settings: FederationSettings, writer: StatusWriter
+        self,
+        grid: Grid,
+        members: Members,
+        settings: FederationSettings,
+        writer: StatusWriter,
+        experiment: Experiment,
+        trains: bool,
     ) -> None:
         self._transport = Transport(grid, members)
         self._members = members
         self._settings = settings
         self._writer = writer
+        self._context = {"experiment": experiment, "trains": trains}
+        self._clock: RoundClock | None = None
+        self._for_approval = Deadline(settings.start_seconds)
+        self._never_asked = self._enrolled()  # only a site's first request waits for its approval
         self._in_round: set[str] = set()
         self._latest: tuple[Broadcast, int] | None = None  # and its round
 
@@ -120,11 +154,14 @@ class Aggregator:
         keys: dict[str, str] = {}
         releases: dict[str, R] = {}
         protection: dict[str, Protection | None] = {}
+        provenance: dict[str, Provenance] = {}
 
         def take(site: str, answer: ReplyHeader, _: object) -> None:
             if answer.key is None:
                 raise InvalidReply("sent no key for the secure sum")
             keys[site], protection[site] = answer.key, answer.protection
+            if answer.provenance:
+                provenance[site] = answer.provenance
             try:
                 if answer.release is not None:
                     releases[site] = request.parse_release(answer.release)
@@ -132,7 +169,9 @@ class Aggregator:
                 raise InvalidReply("sent metrics of its own that are not valid") from error
 
         inquiry, label = secrets.token_hex(16), f"{request.kind()} (round {request.round})"
-        broadcast = Broadcast(label, Payload(inquiry, request, attachments), take)
+        progress = self._writer.status.progress
+        payload = Payload(inquiry, request, attachments, progress=progress, **self._context)
+        broadcast = Broadcast(label, payload, take)
         broadcast.unasked = request.without
         self._latest = broadcast, request.round
         zeros, peaks, gauged = request.zeros(attachments), dict[str, float](), set[str]()
@@ -153,7 +192,14 @@ class Aggregator:
         self._post("working on the replies", ())
         self._in_round |= broadcast.answered
         own = {site: releases[site] for site in sites if site in releases}
-        return Total(sums, sites, own, {site: how for site in sites if (how := protection[site])})
+        protected = {site: how for site in sites if (how := protection[site])}
+        stated = {site: provenance[site] for site in sites if site in provenance}
+        return Total(sums, sites, own, protected, stated)
+
+    def round_started(self, round: int, rounds: int) -> None:
+        if round == 1 or not self._clock or self._clock.rounds != rounds:
+            self._clock = RoundClock(rounds)
+        self._writer.round_started(self._clock.start(round, time.monotonic()))
 
     def round_finished(self, round: int) -> None:
         self._writer.round_finished(round, self._in_round)
@@ -165,7 +211,8 @@ class Aggregator:
         broadcast, rounds = self._latest
         deadline = Deadline(self._settings.resume_seconds)
         while absent := self._enrolled() - broadcast.answered:
-            if deadline.is_over() or absent <= broadcast.given_up(self._settings.attempts):
+            lost = broadcast.given_up(self._settings.attempts) | broadcast.unapproved.keys()
+            if deadline.is_over() or absent <= lost:
                 note(f"{_listed(absent)} did not get the model. To deliver it, run again.")
                 break
             self._post("delivering the model", absent, aloud=True)
@@ -181,9 +228,13 @@ class Aggregator:
             quorum = self._reachable_quorum(enrolled, broadcast)
             short = len(answered) < quorum
             awaited = self._send(broadcast, enrolled, needed=short)
-            if not short and (not awaited or deadline.is_over()):
+            unapproved = enrolled & broadcast.unapproved.keys()
+            is_held = unapproved & self._never_asked and not self._for_approval.is_over()
+            if not (short or is_held) and (not awaited or deadline.is_over()):
                 break
-            if len(answered) + len(awaited) < quorum:
+            if unapproved and (short or is_held):
+                self._post("waiting for approval", unapproved, aloud=True)
+            elif len(answered) + len(awaited) < quorum:
                 missing = enrolled - answered - awaited
                 self._post(
                     f"{broadcast.label}, short of the quorum of {quorum}", missing, aloud=True
@@ -191,7 +242,8 @@ class Aggregator:
             else:
                 self._post(broadcast.label, awaited)
             self._collect(broadcast, deadline)
-        for site in sorted(enrolled - answered - broadcast.problems.keys()):
+        self._never_asked &= broadcast.unasked
+        for site in sorted(enrolled - answered - unapproved - broadcast.problems.keys()):
             late = site in self._transport.connections
             self._writer.problem(site, "did not answer in time" if late else "is not connected")
         return tuple(sorted(answered))
@@ -208,7 +260,7 @@ class Aggregator:
         """Run one step of the secure sum. `sites` answered `request`, and form the ring."""
         broadcast = Broadcast(
             request.label,
-            Payload(inquiry, step, {}),
+            Payload(inquiry, step, {}, **self._context),
             lambda site, _, sent: take(sites.index(site), sent),
         )
         deadline = Deadline(self._settings.deadline_seconds)
@@ -278,6 +330,7 @@ class Aggregator:
             deadline.pause()
 
     def _fail(self, site: str, problem: str, broadcast: Broadcast) -> None:
+        broadcast.unapproved.pop(site, None)
         broadcast.add_failure(site, problem)
         self._writer.problem(site, problem)
 
@@ -286,6 +339,8 @@ class Aggregator:
     ) -> None:
         if message.has_error():
             raise InvalidReply(f"gave no usable reply (Flower's error {message.error.code})")
+        if (version := wire.stated_version(message.content) or VERSION) != VERSION:
+            raise InvalidReply(mismatch(site=version, coordinator=VERSION))
         try:
             answer, arrays = wire.unpack(ReplyHeader, message.content)
         except ValueError as error:
@@ -293,7 +348,11 @@ class Aggregator:
         held, connection.holds = connection.holds, answer.holds
         if not connection.carries(broadcast.payload):
             return  # too late for the message that it answers
-        if answer.outcome is ReplyStatus.LACKS_ATTACHMENT and held:
+        broadcast.unapproved.pop(site, None)
+        if answer.outcome is ReplyStatus.UNAPPROVED:
+            broadcast.add_unapproved(site)
+            self._writer.problem(site, answer.outcome)
+        elif answer.outcome is ReplyStatus.LACKS_ATTACHMENT and held:
             connection.holds = frozenset()  # it is asked again, with everything attached
         elif answer.outcome is ReplyStatus.UNKNOWN_TASK:
             broadcast.abstained.add(site)

@@ -9,6 +9,7 @@ from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.task_identity import TaskIdentity
 
+from ocufed.experiments import Experiment
 from ocufed.settings import FederationSettings
 from ocufed_server.aggregator import Aggregator
 from ocufed_server.status import StatusWriter
@@ -23,6 +24,8 @@ class Assignment:
     members: Members
     settings: FederationSettings
     writer: StatusWriter = field(default_factory=StatusWriter)
+    experiment: Experiment = field(default_factory=Experiment)
+    trains: bool = True  # whether the job makes a model
 
 
 def server_app(assign: Callable[[Context], AbstractContextManager[Assignment]]) -> ServerApp:
@@ -33,7 +36,12 @@ def server_app(assign: Callable[[Context], AbstractContextManager[Assignment]]) 
     def main(grid: Grid, context: Context) -> None:
         with assign(context) as assignment:
             aggregator = Aggregator(
-                grid, assignment.members, assignment.settings, assignment.writer
+                grid,
+                assignment.members,
+                assignment.settings,
+                assignment.writer,
+                assignment.experiment,
+                assignment.trains,
             )
             aggregator.wait_for_sites()
             assignment.job(aggregator)

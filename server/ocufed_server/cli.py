@@ -1,19 +1,21 @@
 """The `server` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ocufed.errors import UserError
+from ocufed.experiments import DEFAULT, experiment_names
 from ocufed.files import require_own
 from ocufed.signals import interrupt_on_termination
-from ocufed.terminal import note, run_command
+from ocufed.terminal import VersionOption, note, run_command
 
 cli = typer.Typer(
-    help="Coordinate a study across hospitals.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -22,8 +24,16 @@ cli = typer.Typer(
 
 Study = Annotated[Path, typer.Argument(metavar="STUDY_DIR", help="The study's folder.")]
 SiteName = Annotated[str, typer.Argument(help="The site's name, which its folder must have too.")]
+Experiment = Annotated[
+    str, typer.Option(metavar="NAME", help="The experiment in STUDY_DIR/experiments/NAME.")
+]
 
 HOST_HELP = "A name or IP address by which sites reach this machine. May be repeated."
+
+
+@cli.callback()
+def options(version: VersionOption = False) -> None:
+    """Coordinate a study across hospitals."""
 
 
 @cli.command()
@@ -68,13 +78,13 @@ def remove_site(study: Study, name: SiteName) -> None:
 
 
 @cli.command()
-def run(study: Study) -> None:
+def run(study: Study, experiment: Experiment = DEFAULT) -> None:
     """Train, evaluate and report. Run it again to resume."""
     with _stoppable("Stopped. Run again to resume from the last finished round."):
         from ocufed_server.hosting.jobs import host_training
-        from ocufed_server.hosting.study_folder import open_study
+        from ocufed_server.hosting.study_folder import open_to_run
 
-        host_training(open_study(study))
+        host_training(open_to_run(study, experiment))
 
 
 @cli.command()
@@ -84,13 +94,14 @@ def add_class(
     accept: Annotated[
         bool, typer.Option("--accept", help="Take the increment, whatever it does to old classes.")
     ] = False,
+    experiment: Experiment = DEFAULT,
 ) -> None:
     """Teach the screening model more classes, as one increment."""
     with _stoppable("Stopped. The model is as before."):
         from ocufed_server.hosting.jobs import host_increment
         from ocufed_server.hosting.study_folder import open_study
 
-        host_increment(open_study(study), classes, accept)
+        host_increment(open_study(study, experiment), classes, accept)
 
 
 @cli.command()
@@ -100,35 +111,70 @@ def evaluate(
         Path | None, typer.Option(help="[default: STUDY_DIR/model.safetensors]")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="[default: STUDY_DIR/evaluation.json]")] = None,
+    experiment: Experiment = DEFAULT,
 ) -> None:
     """Score a model file across the sites."""
     with _stoppable("Stopped."):
         from ocufed_server.hosting.jobs import host_evaluation
         from ocufed_server.hosting.study_folder import open_study
 
-        model, out = model or study / "model.safetensors", out or study / "evaluation.json"
+        opened = open_study(study, experiment)
+        model = model or opened.results / "model.safetensors"
+        out = out or opened.results / "evaluation.json"
         if out.suffix != ".json":
             raise UserError(f"--out must name a .json file, and not {out}.")
-        if out.resolve() == (study / "metrics.json").resolve():
+        if out.name == "metrics.json" and out.resolve().is_relative_to(study.resolve()):
             raise UserError(f"{out} holds the study's own results. Choose another --out.")
         require_own(out, b'{\n  "format_version": ', "an evaluation")
-        host_evaluation(open_study(study), model, out)
+        host_evaluation(opened, model, out)
 
 
 @cli.command()
 def status(
     study: Study,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    experiment: Annotated[
+        str | None, typer.Option(metavar="NAME", help="[default: the one that is running]")
+    ] = None,
 ) -> None:
-    """Show the round, the sites, and what is being waited for."""
+    """Show the round, the time left, the sites, and what is being waited for."""
+    from ocufed_server.experiments import experiments_table, list_experiments
     from ocufed_server.hosting.study_folder import open_study
-    from ocufed_server.status import current_status, show
+    from ocufed_server.provenance import ExperimentRecord
+    from ocufed_server.status import current_status, running_experiment, show
 
-    current = current_status(study, open_study(study).roster().names())
+    opened = open_study(study, experiment or running_experiment(study) or DEFAULT)
+    current = current_status(opened.results, opened.roster().names())
+    changes = ExperimentRecord.read(opened.results).data_changes()
     if as_json:
-        print(current.model_dump_json(indent=2))
+        document = {"experiment": opened.experiment, **current.model_dump(mode="json")}
+        document["data_changes"] = [change.model_dump(mode="json") for change in changes]
+        print(json.dumps(document, indent=2))
+        return
+    if has_several := bool(experiment_names(study)):
+        print(f"Experiment: {opened.experiment}")
+    show(current)
+    for change in changes:
+        print(change)
+    if has_several and not experiment:
+        experiments_table(list_experiments(study)).print()
+
+
+@cli.command()
+def experiments(
+    study: Study,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """List the experiments side by side. The output folder of `simulate` will do too."""
+    from ocufed_server.experiments import experiments_table, list_experiments
+
+    summaries = list_experiments(study)
+    if as_json:
+        print(json.dumps({"experiments": [*map(asdict, summaries)]}, indent=2))
+    elif summaries:
+        experiments_table(summaries).print()
     else:
-        show(current)
+        note(f"No experiment has begun in {study}.")
 
 
 @cli.command()

@@ -92,6 +92,9 @@ class RecordingFederation:
             self._keep(self.log.with_step(task, phase, uses))
         return total
 
+    def round_started(self, round: int, rounds: int) -> None:
+        self._federation.round_started(round, rounds)
+
     def round_finished(self, round: int) -> None:
         self._federation.round_finished(round)
 

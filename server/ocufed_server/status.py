@@ -1,20 +1,24 @@
 """What the study is doing, kept in status.json for `server status` to show."""
 
-from collections.abc import Collection, Mapping
-from contextlib import AbstractContextManager, suppress
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 from rich.table import Table
 
 from ocufed.errors import UserError
+from ocufed.experiments import DEFAULT, experiment_folder, experiment_names
 from ocufed.files import write_atomically
 from ocufed.locks import is_locked, locked
+from ocufed.progress import RoundProgress
 from ocufed.records import Record
 from ocufed.terminal import note, stdout
 
 STATUS_FILE = "status.json"
-LOCK_FILE = ".run.lock"
+LOCK_FILE = ".run.lock"  # in the folder of the experiment that is running
+STUDY_LOCK_FILE = ".study.lock"
 
 
 class SiteStatus(Record):
@@ -24,19 +28,34 @@ class SiteStatus(Record):
 
 
 class Status(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     round: int = 0
     finished: bool = False
     running: bool = False
     activity: str | None = None
+    progress: RoundProgress | None = None
     waiting_for: tuple[str, ...] = ()
     sites: dict[str, SiteStatus] = {}
 
 
-def only_run_in(folder: Path) -> AbstractContextManager[None]:
-    """Keep a second run out of a study's folder."""
+@contextmanager
+def only_run_in(folder: Path, experiment: str = DEFAULT) -> Iterator[None]:
+    """Keep a second run out of a study's folder, whichever experiment it is of."""
     busy = f"Another run is using {folder}. Wait for it to end, or stop it."
-    return locked(folder / LOCK_FILE, busy)
+    with (
+        locked(folder / STUDY_LOCK_FILE, busy),
+        locked(experiment_folder(folder, experiment) / LOCK_FILE, busy),
+    ):
+        yield
+
+
+def is_running(results: Path) -> bool:
+    return (results / LOCK_FILE).exists() and is_locked(results / LOCK_FILE)
+
+
+def running_experiment(folder: Path) -> str | None:
+    names = experiment_names(folder)
+    return next((name for name in names if is_running(experiment_folder(folder, name))), None)
 
 
 def _stored_status(folder: Path) -> Status:
@@ -51,7 +70,7 @@ def current_status(folder: Path, enrolled: Collection[str]) -> Status:
     """Read the stored status, and clear what stopped being true when its run ended."""
     status = _stored_status(folder)
     sites = {name: status.sites.get(name, SiteStatus()) for name in sorted(enrolled)}
-    if is_locked(folder / LOCK_FILE):
+    if is_running(folder):
         return status.model_copy(update={"running": True, "sites": sites})
     sites = {name: site.model_copy(update={"connected": False}) for name, site in sites.items()}
     return Status(round=status.round, finished=status.finished, sites=sites)
@@ -63,6 +82,8 @@ def show(status: Status) -> None:
     else:
         state = "Finished." if status.finished else "Not running. `server run` starts or resumes."
     stdout.print(f"{state}\nRounds finished: {status.round}", soft_wrap=True)
+    if status.progress:
+        stdout.print(f"Now in {status.progress}.", soft_wrap=True)
     if status.waiting_for:
         stdout.print(f"Waiting for: {', '.join(status.waiting_for)}", soft_wrap=True)
     table = Table("site", "connected", "last round", "problem", box=None, pad_edge=False)
@@ -79,34 +100,53 @@ class StatusWriter:
         self._folder = folder
         self.status = _stored_status(folder) if folder else Status()
         self._stored: Status | None = None
+        self._refusals: dict[str, str] = {}  # why a site that is not connected could not join
+        self._lock = threading.RLock()  # the SuperLink's thread reports those
         fresh = {name: {"connected": False, "problem": None} for name in self.status.sites}
-        self._post(fresh, activity="starting", waiting_for=())
+        self._post(fresh, format=2, activity="starting", progress=None, waiting_for=())
 
     def waiting(self, activity: str, sites: Collection[str], connected: Collection[str]) -> None:
+        for name in connected:
+            if self._refusals.pop(name, None):
+                self.problem(name, None)
         changes = {
             name: {"connected": name in connected} for name in {*self.status.sites, *connected}
         }
         self._post(changes, activity=activity, waiting_for=tuple(sorted(sites)))
 
+    def refused(self, site: str, reason: str) -> None:
+        """Say why a site can't join. That stays its problem until it has joined."""
+        self._refusals[site] = reason
+        self.problem(site, reason)
+
     def problem(self, site: str, problem: str | None) -> None:
         """Say what went wrong with a site, once, or that all is well again."""
+        problem = self._refusals.get(site, problem)
         if problem == self.status.sites.get(site, SiteStatus()).problem:
             return
         if self._folder:
             note(f"{site} {problem or 'takes part again'}.")
         self._post({site: {"problem": problem}})
 
+    def round_started(self, progress: RoundProgress) -> None:
+        self._post({}, progress=progress)
+
     def round_finished(self, round: int, sites: Collection[str]) -> None:
-        self._post({name: {"last_round": round} for name in sites}, round=round, finished=False)
+        changes = {name: {"last_round": round} for name in sites}
+        self._post(changes, round=round, finished=False, progress=None)
 
     def study_finished(self, rounds: int) -> None:
         self._post({}, round=rounds, finished=True)
 
     def _post(self, site_changes: Mapping[str, Mapping[str, object]], **changes: object) -> None:
-        sites = dict(self.status.sites)
-        for name, change in site_changes.items():
-            sites[name] = sites.get(name, SiteStatus()).model_copy(update=change)
-        self.status = self.status.model_copy(update={**changes, "sites": sites})
+        with self._lock:
+            sites = dict(self.status.sites)
+            for name, change in site_changes.items():
+                sites[name] = sites.get(name, SiteStatus()).model_copy(update=change)
+            self.status = self.status.model_copy(update={**changes, "sites": sites})
+            self._store()
+
+    def _store(self) -> None:
         if self._folder and self.status != self._stored:
             with suppress(OSError):  # a full disk stops the study at its checkpoint, not here
                 content = self.status.model_dump_json(exclude={"running"})  # the lock says that

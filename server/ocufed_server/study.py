@@ -12,13 +12,19 @@ from ocufed.model.file import read_sections
 from ocufed.settings import StudySettings, load_settings
 from ocufed.tasks import BUILT_IN, load_task
 from ocufed.terminal import note
-from ocufed_server.forecast.progress import CHECKPOINT_FILE
 from ocufed_server.protection import ProtectionLog, RecordingFederation, Use
-from ocufed_server.results.earlier import METRICS_FILE, MODEL_FILE, RESULT_FILES
+from ocufed_server.provenance import Recorder, with_earlier_defaults
+from ocufed_server.results.earlier import (
+    CHECKPOINT_FILE,
+    METRICS_FILE,
+    MODEL_FILE,
+    RESULT_FILES,
+    VERSIONS_FOLDER,
+)
 from ocufed_server.results.metrics import Metrics, ModelFile
 from ocufed_server.results.privacy import SitePrivacy, site_privacy
 from ocufed_server.results.report import print_results
-from ocufed_server.screening.strategy import VERSIONS_FOLDER, ScreeningStrategy
+from ocufed_server.screening.strategy import ScreeningStrategy
 from ocufed_server.strategy import (
     RoundCallback,
     Strategy,
@@ -33,7 +39,9 @@ def run_study(
     on_round: RoundCallback | None = None,
 ) -> Metrics:
     """Train or resume, then evaluate, write the results into `folder` and deliver the model."""
-    study = Study(_recording(federation, settings, folder), settings, folder, on_round)
+    settings = with_earlier_defaults(settings, folder)
+    recorder = Recorder(federation, settings, folder)
+    study = Study(_recording(recorder, settings, folder), settings, folder, on_round)
     strategies, working = {}, {}
     for name in (*BUILT_IN, *settings.tasks):
         study.federation.begin(name, "training")
@@ -42,14 +50,16 @@ def run_study(
             working[name] = strategies[name]
     if not working:
         raise UserError(" ".join(filter(None, (each.why_idle() for each in strategies.values()))))
-    return _run(study, working)
+    return _run(study, working, recorder)
 
 
 def add_classes(
     federation: Federation, settings: StudySettings, folder: Path, classes: Sequence[str]
 ) -> Metrics:
     """Run one more increment of screening. The other tasks and their metrics are carried over."""
-    recording = _recording(federation, settings, folder).begin("screening", "training")
+    settings = with_earlier_defaults(settings, folder)
+    recorder = Recorder(federation, settings, folder)
+    recording = _recording(recorder, settings, folder).begin("screening", "training")
     study, file = Study(recording, settings, folder), folder / MODEL_FILE
     for name, section in read_sections(file).items() if file.exists() else ():
         if name != "screening":
@@ -61,7 +71,7 @@ def add_classes(
     strategy = ScreeningStrategy(study, [classes])
     if not strategy.pending:
         note(f"The model has {', '.join(classes)} already.")
-    return _run(study, {"screening": strategy})
+    return _run(study, {"screening": strategy}, recorder)
 
 
 def evaluate_model(
@@ -81,7 +91,7 @@ def evaluate_model(
     return metrics
 
 
-def _run(study: Study, strategies: Mapping[str, Strategy]) -> Metrics:
+def _run(study: Study, strategies: Mapping[str, Strategy], recorder: Recorder) -> Metrics:
     federation, folder = study.federation, study.folder
     for name, strategy in strategies.items():
         federation.begin(name, "training")
@@ -94,8 +104,9 @@ def _run(study: Study, strategies: Mapping[str, Strategy]) -> Metrics:
     if log.unrecorded and not study.settings.start_from:
         log = _with_private_past(log, study.metrics)
     metrics = study.metrics.changed(privacy=_privacy(federation, study.rounds, log, study.sections))
-    study.metrics = metrics
+    study.metrics = metrics = metrics.changed(data_changes=recorder.record.data_changes())
     study.save_metrics()
+    recorder.finish()
     federation.ask(DeliverModel(round=study.rounds), {"model": np.frombuffer(model, np.uint8)})
     print_results(metrics)
     note(f"Wrote {', '.join(RESULT_FILES)} into {folder}.")

@@ -19,6 +19,9 @@ class Without:
         narrowed = request.changed(without=request.without | self._sites)
         return self._federation.ask(narrowed, attachments)
 
+    def round_started(self, round: int, rounds: int) -> None:
+        self._federation.round_started(round, rounds)
+
     def round_finished(self, round: int) -> None:
         self._federation.round_finished(round)
 

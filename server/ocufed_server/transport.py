@@ -34,7 +34,11 @@ class Payload:
     """A request and its attachments. Sites that lack the same ones share one packed copy."""
 
     def __init__(
-        self, inquiry: str, request: Request[Any, Any] | Step, attachments: Attachments
+        self,
+        inquiry: str,
+        request: Request[Any, Any] | Step,
+        attachments: Attachments,
+        **context: Any,  # further fields of the header
     ) -> None:
         digests = {role: digest(array) for role, array in attachments.items()}
         self._arrays = {digests[role]: array for role, array in attachments.items()}
@@ -43,6 +47,7 @@ class Payload:
             kind=request.kind(),
             request=request.model_dump_json(),
             attachments=digests,
+            **context,
         )
         self._packed: dict[frozenset[str], RecordDict] = {}
         self.id = secrets.token_hex(16)

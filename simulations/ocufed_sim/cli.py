@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from ocufed.errors import UserError
-from ocufed.terminal import run_command
+from ocufed.experiments import DEFAULT
+from ocufed.terminal import VersionOption, run_command
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -37,6 +38,10 @@ def simulate(
     evaluate: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Only score this model file at the sites.")
     ] = None,
+    experiment: Annotated[
+        str, typer.Option(metavar="NAME", help="Keep the results in OUT/experiments/NAME.")
+    ] = DEFAULT,
+    version: VersionOption = False,
 ) -> None:
     """Run a federated study on one machine. Run it again to resume."""
     from ocufed.settings import load_settings
@@ -47,11 +52,11 @@ def simulate(
     from ocufed_sim import demo, queries, simulation
 
     if evaluate:
-        queries.evaluate(sites or [], evaluate, settings, out)
+        queries.evaluate(sites or [], evaluate, settings, out, experiment)
     elif sites:
-        simulation.simulate(sites, settings, out, ray)
+        simulation.simulate(sites, settings, out, ray, experiment=experiment)
     else:
-        demo.run_demo(settings, out, ray)
+        demo.run_demo(settings, out, ray, experiment=experiment)
 
 
 def _require_ray() -> None:

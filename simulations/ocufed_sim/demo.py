@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ocufed.experiments import DEFAULT
 from ocufed.settings import StudySettings
 from ocufed.terminal import note
 from ocufed_server.results.metrics import Metrics
@@ -16,11 +17,12 @@ def run_demo(
     out: Path,
     ray: str | None = None,
     on_round: RoundCallback | None = None,
+    experiment: str = DEFAULT,
 ) -> Metrics:
     plans = demo_plans(settings.seed)
     note(f"Making a synthetic cohort in {out / 'sites'}.")
     folders = [add_demo_images(ensure_site(out / "sites", plan), settings.seed) for plan in plans]
-    metrics = simulate(folders, with_demo_increments(settings), out, ray, on_round)
+    metrics = simulate(folders, with_demo_increments(settings), out, ray, on_round, experiment)
     best = ", ".join(f"{plan.name} {best_possible_cindex(plan):.2f}" for plan in plans)
     note(f"These scans and images are synthetic. The best possible CcI: {best}.")
     return metrics

@@ -8,6 +8,7 @@ from flwr.proto.node_pb2 import NodeInfo
 from flwr.supercore.run import Run
 
 from ocufed.errors import UserError
+from ocufed.experiments import Experiment
 from ocufed.messages import Answering, Federation
 from ocufed.settings import FederationSettings
 from ocufed.tasks import RequestTypes, request_types
@@ -68,6 +69,7 @@ class InProcessGrid(SimulatedGrid):
                 states / name,
                 on_failure=self._failures.append,
                 cache=cache,
+                needs_approval=_needs_approval(responders[name]),
             )
             for node, name in self._names.items()
         }
@@ -93,19 +95,35 @@ def _request_types(responder: Answering) -> RequestTypes:
     return responder.request_types if isinstance(responder, Responder) else request_types()
 
 
+def _needs_approval(responder: Answering) -> bool:
+    return isinstance(responder, Responder) and responder.site.settings.policy.needs_approval
+
+
 def run_apps[T](
     responders: Mapping[str, Answering],
     job: Callable[[Federation], T],
     folder: Path,
     kinds: RequestTypes | None = None,
+    experiment: Experiment | None = None,
 ) -> T:
-    return run_on(InProcessGrid(responders, kinds, folder / "state"), job, folder)
+    return run_on(InProcessGrid(responders, kinds, folder / "state"), job, folder, experiment)
 
 
-def run_on[T](grid: SimulatedGrid, job: Callable[[Federation], T], folder: Path) -> T:
+def run_on[T](
+    grid: SimulatedGrid,
+    job: Callable[[Federation], T],
+    folder: Path,
+    experiment: Experiment | None = None,
+) -> T:
     """Run `job` on the sites, holding the lock of `folder`. A site that fails stops the run."""
     every_site = FederationSettings(quorum=len(grid.names()), attempts=1)
     results: list[T] = []
-    with only_run_in(folder):
-        run_server_app(grid, Assignment(lambda sites: results.append(job(sites)), grid, every_site))
+    assignment = Assignment(
+        lambda sites: results.append(job(sites)),
+        grid,
+        every_site,
+        experiment=experiment or Experiment(),
+    )
+    with only_run_in(folder, assignment.experiment.name):
+        run_server_app(grid, assignment)
     return results[0]

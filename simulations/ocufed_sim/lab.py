@@ -8,12 +8,11 @@ import typer
 
 from ocufed.errors import UserError
 from ocufed.settings import load_settings
-from ocufed.terminal import note, run_command
+from ocufed.terminal import VersionOption, note, run_command
 from ocufed_sim.cli import Config, Out, Preset, Seed
 from ocufed_sim.screening.benchmark import screening
 
 cli = typer.Typer(
-    help="Synthetic cohorts and experiments. A stopped experiment resumes.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -29,6 +28,11 @@ Seeds = Annotated[int, typer.Option(min=1, max=100)]
 Tuning = Annotated[
     bool, typer.Option("--tuning", help="Score the tuning patients, not the test patients.")
 ]
+
+
+@cli.callback()
+def options(version: VersionOption = False) -> None:
+    """Synthetic cohorts and experiments. A stopped experiment resumes."""
 
 
 @cli.command()

@@ -8,6 +8,7 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from ocufed.errors import UserError
+from ocufed.experiments import DEFAULT
 from ocufed.forecast import model as forecast_model
 from ocufed.messages import Array
 from ocufed.model.file import read_sections
@@ -18,6 +19,7 @@ from ocufed_client.forecast.arrays import array_features, array_forecasts
 from ocufed_client.forecast.predict import NO_NORMS, Forecast, reading
 from ocufed_client.reading.listing import Size
 from ocufed_client.screening.screen import Screening, screen
+from ocufed_server.experiments import ExperimentSummary, list_experiments
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.strategy import RoundCallback
 from ocufed_sim import queries, simulation
@@ -30,6 +32,7 @@ __all__ = [
     "Screening",
     "UserError",
     "evaluate",
+    "experiments",
     "load_model",
     "simulate",
 ]
@@ -110,22 +113,34 @@ def simulate(
     config: Place | None = None,
     seed: int | None = None,
     on_round: RoundCallback | None = None,
+    experiment: str = DEFAULT,
 ) -> Metrics:
     """Run a study as `simulate` does, and return its metrics. Without sites, it runs the demo.
 
-    `on_round` is called after each round, with its number and a dictionary of its results.
+    `on_round` is called after each round, with its number and a dictionary of its results. A named
+    `experiment` has its results in `out`/experiments/NAME, and shares the sites' state and budgets.
     """
     settings = load_settings(preset, Path(config) if config else None, seed, default_preset="quick")
     if folders := _paths(sites):
-        return simulation.simulate(folders, settings, Path(out), on_round=on_round)
-    return run_demo(settings, Path(out), on_round=on_round)
+        return simulation.simulate(folders, settings, Path(out), None, on_round, experiment)
+    return run_demo(settings, Path(out), None, on_round, experiment)
+
+
+def experiments(out: Place) -> list[ExperimentSummary]:
+    """List the experiments in a folder, as `server experiments` does."""
+    return list_experiments(Path(out))
 
 
 def evaluate(
-    sites: Place | Iterable[Place], model: Place, *, out: Place, config: Place | None = None
+    sites: Place | Iterable[Place],
+    model: Place,
+    *,
+    out: Place,
+    config: Place | None = None,
+    experiment: str = DEFAULT,
 ) -> Metrics:
     """Score a model file as `server evaluate` does. `out` holds the sites' state and the result."""
-    return queries.evaluate(_paths(sites), Path(model), _settings(config), Path(out))
+    return queries.evaluate(_paths(sites), Path(model), _settings(config), Path(out), experiment)
 
 
 def _settings(config: Place | None) -> StudySettings:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ocufed.errors import UserError
+from ocufed.experiments import DEFAULT, Experiment, experiment_folder
 from ocufed.files import require_own
 from ocufed.messages import Federation
 from ocufed.scans import Modality
@@ -18,12 +19,24 @@ from ocufed_sim.simulation import open_sites
 EVALUATION_FILE = "evaluation.json"
 
 
-def evaluate(folders: Sequence[Path], model: Path, settings: StudySettings, out: Path) -> Metrics:
+def evaluate(
+    folders: Sequence[Path],
+    model: Path,
+    settings: StudySettings,
+    out: Path,
+    experiment: str = DEFAULT,
+) -> Metrics:
     """Score a model file at the sites, and write evaluation.json under `out`."""
-    file = out / EVALUATION_FILE
+    file = experiment_folder(out, experiment) / EVALUATION_FILE
     require_own(file, b'{\n  "format_version": ', "an evaluation")
     modality = _modality_of(model, settings)
-    return _run(folders, out, modality, lambda sites: evaluate_model(sites, model, file, settings))
+    return _run(
+        folders,
+        out,
+        modality,
+        lambda sites: evaluate_model(sites, model, file, settings),
+        settings.as_experiment(experiment),
+    )
 
 
 def _modality_of(model: Path, settings: StudySettings) -> Modality:
@@ -33,10 +46,14 @@ def _modality_of(model: Path, settings: StudySettings) -> Modality:
 
 
 def _run[T](
-    folders: Sequence[Path], out: Path, modality: Modality, job: Callable[[Federation], T]
+    folders: Sequence[Path],
+    out: Path,
+    modality: Modality,
+    job: Callable[[Federation], T],
+    experiment: Experiment | None = None,
 ) -> T:
     if not folders:
         raise UserError("Name the folders of the sites to ask.")
     sites = open_sites(folders, out, modality)
     require_distinct_patients(sites)
-    return run_apps(sites, job, out)
+    return run_apps(sites, job, out, experiment=experiment, trains=False)

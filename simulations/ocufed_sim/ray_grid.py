@@ -66,7 +66,10 @@ def _handler_of_worker(context: Context) -> MessageHandler:
     folder, state = (Path(str(context.node_config[name])) for name in ("site", "state"))
     log_to(state)
     responder = _responder(folder, state)
-    return MessageHandler(responder, responder.request_types, state, long_lived=False)
+    approval = responder.site.settings.policy.needs_approval
+    return MessageHandler(
+        responder, responder.request_types, state, long_lived=False, needs_approval=approval
+    )
 
 
 @cache

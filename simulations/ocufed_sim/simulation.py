@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from inspect import getfile
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ocufed.errors import UserError
+from ocufed.experiments import DEFAULT, experiment_folder
 from ocufed.files import numbered, unused, write_atomically
 from ocufed.messages import Federation
 from ocufed.plugins import import_plugin
@@ -18,12 +20,12 @@ from ocufed.terminal import note
 from ocufed_client.responder import Responder
 from ocufed_client.screening.collection import LabelledImage
 from ocufed_client.site import named_folder, open_site
-from ocufed_server.forecast.progress import CHECKPOINT_FILE, settings_to_resume
+from ocufed_server.forecast.progress import settings_to_resume
 from ocufed_server.forecast.strategy import study_modality
 from ocufed_server.protection import PROTECTION_FILE
-from ocufed_server.results.earlier import RESULT_FILES
+from ocufed_server.provenance import RECORD_FILE, with_earlier_defaults
+from ocufed_server.results.earlier import CHECKPOINT_FILE, RESULT_FILES, VERSIONS_FOLDER
 from ocufed_server.results.metrics import Metrics
-from ocufed_server.screening.strategy import VERSIONS_FOLDER
 from ocufed_server.strategy import RoundCallback
 from ocufed_server.study import run_study
 from ocufed_server.subsets import check_external_sites
@@ -39,28 +41,31 @@ def simulate(
     out: Path,
     ray: str | None = None,
     on_round: RoundCallback | None = None,
+    experiment: str = DEFAULT,
 ) -> Metrics:
     """Run a study on the sites in `folders`, writing only under `out`."""
-    if settings.start_from and settings.start_from.parent == out.resolve():
+    results, settings = experiment_folder(out, experiment), with_earlier_defaults(settings, out)
+    if settings.start_from and settings.start_from.parent == results.resolve():
         raise UserError(f"{settings.start_from} would be replaced. Choose another --out.")
     check_external_sites(settings.external_sites, [named_folder(each).name for each in folders])
+    described = settings.as_experiment(experiment)
     sites = open_sites(folders, out, study_modality(settings))
     require_distinct_patients(sites)
 
     def study(federation: Federation) -> Metrics:
-        fingerprint = _fingerprint(sites, settings_to_resume(out, settings))
-        if not _is_same_study(out, fingerprint):
-            _set_aside_study(out)
+        fingerprint = _fingerprint(sites, settings_to_resume(results, settings))
+        if not _is_same_study(results, fingerprint):
+            _set_aside_study(results)
             fingerprint = _fingerprint(sites, settings)
-        write_atomically(out / INPUTS_FILE, fingerprint.encode())
-        return run_study(federation, settings, out, on_round)
+        write_atomically(results / INPUTS_FILE, fingerprint.encode())
+        return run_study(federation, settings, results, on_round)
 
     if not ray:
-        return run_apps(sites, study, out)
+        return run_apps(sites, study, out, experiment=described)
     from ocufed_sim.ray_grid import ray_grid
 
     with ray_grid([responder.site for responder in sites.values()], ray) as grid:
-        return run_on(grid, study, out)
+        return run_on(grid, study, out, described)
 
 
 def open_sites(
@@ -101,7 +106,7 @@ def _holdings(responder: Responder) -> str:
 def _fingerprint(sites: Mapping[str, Responder], settings: StudySettings) -> str:
     """Hash all that decides the model, and append one line for each increment."""
     free: dict[str, Any] = {"screening": {"increments", "accept", "tolerance", "class_tolerance"}}
-    free |= {"external_sites": True, "leave_one_site_out": True}
+    free |= {"description": True, "external_sites": True, "leave_one_site_out": True}
     sites = {name: site for name, site in sites.items() if name not in settings.external_sites}
     digest = hashlib.sha256(settings.model_dump_json(exclude=free).encode())
     losses = [Path(getfile(import_plugin("loss", name))) for name in settings.forecast.own_losses]
@@ -147,4 +152,6 @@ def _set_aside_study(out: Path) -> None:
         aside.mkdir()
         for name in found:
             (out / name).rename(aside / name)
+        if (out / RECORD_FILE).exists():
+            shutil.copy2(out / RECORD_FILE, aside)
         note(f"The data or settings have changed. The earlier study is now in {aside}.")

@@ -1,4 +1,4 @@
-"""Checks with the real model that take too long for every test run. They need Linux.
+"""Checks that take too long for every test run. They need Linux.
 
 pytest -s tests/deployment/long_checks.py
 """
@@ -20,6 +20,7 @@ from tests.deployment.namespaces import COORDINATOR_ADDRESS, star_network
 from tests.deployment.processes import wait_until
 from tests.deployment.real_deployment import RealDeployment, pooled_cindex
 from tests.deployment.stock_flower import run_under_stock_flower
+from tests.deployment.toy_deployment import kill_across_two_experiments
 
 HOUR = 3600
 COORDINATOR = "coordinator"
@@ -103,6 +104,12 @@ def test_soak_of_50_rounds_with_20_kills(sites, tmp_path):
         early, late = (median(by_round[n] for n in range(start, start + 10)) for start in (21, 41))
         print(f"{name}: {early} MiB in rounds 21-30, {late} MiB in rounds 41-50")
         assert late < 1.1 * early
+
+
+def test_twenty_kills_across_two_experiments_lose_a_round_each_at_most(tmp_path):
+    lost = kill_across_two_experiments(tmp_path, kills=20)
+    print(f"\nRounds lost by each kill: {lost}")
+    assert len(lost) == 20 and max(lost) <= 1
 
 
 def test_stock_flower_matches_the_simulation(sites, finished_study, tmp_path):

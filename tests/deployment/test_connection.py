@@ -16,12 +16,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Message
 from flwr.superlink.main import create_app
 
-from ocufed import fleet, wire
+from ocufed import fleet, versions, wire
 from ocufed.errors import UserError
 from ocufed.settings import FederationSettings
 from ocufed_client.connection import flower as client_flower
 from ocufed_client.connection.errors import Refused, Unauthorized
-from ocufed_client.connection.flower import SiteNode, probe
+from ocufed_client.connection.flower import SiteNode
 from ocufed_client.connection.serving import check_connection, open_fleet_client
 from ocufed_client.site import open_site
 from ocufed_server.app import Assignment, run_server_app
@@ -29,6 +29,7 @@ from ocufed_server.hosting import flower as server_flower
 from ocufed_server.hosting.certificates import Credential, new_server_credential
 from ocufed_server.hosting.study_folder import add_site, init_study, renew
 from ocufed_server.hosting.superlink import OPEN_PATHS, superlink
+from ocufed_server.status import StatusWriter
 from ocufed_sim.synthetic.site import SitePlan, write_site
 from tests.deployment.processes import BIN, free_port, wait_until
 from tests.deployment.proxy import COORDINATOR_NAME, Proxy
@@ -229,12 +230,24 @@ def test_check_names_the_fix_for_a_removed_key(study, grid, vienna):
     assert "Ask for a new kit" in wait_until(refusal)
 
 
-def test_check_names_the_fix_for_another_version(grid, vienna, monkeypatch):
-    theirs = wire.VERSION
-    monkeypatch.setattr(wire, "VERSION", "0.0.1")
-    with closing(open_fleet_client(open_site(vienna))) as client, pytest.raises(Refused) as refusal:
-        probe(client)
-    assert f"Install version {theirs}" in str(refusal.value)
+@pytest.mark.parametrize(
+    ("stated", "shown", "behind"),
+    [
+        ("9.0.0", "9.0.0 (protocol 1)", "the site"),
+        ("0.1.0 (protocol 10)", "0.1.0 (protocol 10)", "the coordinator"),
+        (f"0.0.9 (protocol {versions.PROTOCOL})", "0.0.9", "the site"),
+        ("<b>", "of an unknown version", "the site"),
+    ],
+)
+def test_both_sides_say_which_to_upgrade(study, vienna, monkeypatch, stated, shown, behind):
+    theirs, writer = versions.VERSION, StatusWriter(study.path)
+    monkeypatch.setattr(versions, "VERSION", stated)
+    with superlink(study, 30, writer.refused), pytest.raises(Refused) as refusal:
+        check(vienna)
+    writer.problem("vienna", "is not connected")
+    for told in (str(refusal.value), writer.status.sites["vienna"].problem):
+        assert f"runs ocufed {shown}" in told
+        assert f"the coordinator runs {theirs}. Upgrade {behind}" in told
 
 
 def test_check_goes_through_a_proxy_and_names_its_faults(study, grid, vienna, monkeypatch):

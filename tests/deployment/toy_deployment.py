@@ -1,13 +1,17 @@
 """A toy study on loopback: a coordinator and its sites, each a real process."""
 
+import random
 import sys
+import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 import yaml
 
+from ocufed.experiments import experiment_folder
 from ocufed_server.hosting.study_folder import add_site, init_study
-from ocufed_server.status import current_status
+from ocufed_server.status import STATUS_FILE, Status, current_status
 from tests.deployment.processes import Process, free_port, wait_until
 from tests.deployment.toy_roles import NUMBERS, read_checkpoint
 
@@ -34,6 +38,11 @@ class ToyDeployment:
     def enrol(self, name):
         add_site(self.study, name, self.root / name / "kit")
 
+    def turn_to(self, experiment):
+        """Make this the experiment that the other methods start and look at."""
+        self.study = replace(self.study, experiment=experiment)
+        (self.controls(COORDINATOR) / "finish").unlink(missing_ok=True)
+
     def controls(self, name):
         folder = self.root / "controls" / name
         folder.mkdir(parents=True, exist_ok=True)
@@ -50,7 +59,9 @@ class ToyDeployment:
     def start(self, *names):
         for name in names:
             if name == COORDINATOR:
-                self.processes[name] = self.command("server", name, "run", self.study.path)
+                self.processes[name] = self.command(
+                    "server", name, "run", self.study.path, "--experiment", self.study.experiment
+                )
             else:
                 self.processes[name] = self.command("client", name, "--site", self.root / name)
         return self.processes[names[-1]]
@@ -64,10 +75,10 @@ class ToyDeployment:
         arrived.unlink(missing_ok=True)
 
     def status(self):
-        return current_status(self.study.path, self.study.roster().names())
+        return current_status(self.study.results, self.study.roster().names())
 
     def rounds(self):
-        return [tuple(sites) for sites in read_checkpoint(self.study.path)["rounds"]]
+        return [tuple(sites) for sites in read_checkpoint(self.study.results)["rounds"]]
 
     def wait_for_round_with(self, *sites):
         """Wait for a new round in which exactly these sites took part."""
@@ -80,6 +91,38 @@ class ToyDeployment:
         assert self.processes[COORDINATOR].exit_code() == 0
         expected = sum(sum(map(NUMBERS.get, names)) / len(names) for names in self.rounds())
         for name in sites:
-            delivered = float((self.root / name / "state" / "model.txt").read_text())
+            folder = experiment_folder(self.root / name / "state", self.study.experiment)
+            delivered = float((folder / "model.txt").read_text())
             assert delivered == pytest.approx(expected)
         assert self.status().finished
+
+
+def kill_across_two_experiments(root, kills, seed=0):
+    """Kill the coordinator or a site at random moments. Return the rounds that each kill cost.
+
+    A round is lost if it was begun and has to be begun again. No round may lack a site.
+    """
+    rng, lost = random.Random(seed), []
+    with ToyDeployment(root, silence_seconds=600, resume_seconds=600) as toy:
+        toy.start(*SITES)
+        for experiment in ("first", "second"):
+            toy.turn_to(experiment)
+            toy.start(COORDINATOR)
+            for _ in range(kills // 2):
+                toy.wait_for_round_with(*SITES)
+                time.sleep(rng.uniform(0, 1))
+                victim = rng.choice([COORDINATOR, COORDINATOR, *SITES])
+                assert toy.processes[victim].alive, toy.processes[victim].output
+                toy.processes[victim].kill()
+                posted = Status.model_validate_json((toy.study.results / STATUS_FILE).read_bytes())
+                begun, saved = (
+                    posted.progress.round if posted.progress else posted.round,
+                    toy.rounds(),
+                )
+                lost.append(max(begun - len(saved), 0))
+                toy.start(victim)
+                toy.wait_for_round_with(*SITES)
+                assert toy.rounds()[: len(saved)] == saved
+            toy.finish()
+            assert set(toy.rounds()) == {SITES}
+    return lost

@@ -16,17 +16,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from ocufed.experiments import experiment_folder
 from ocufed.files import write_atomically
-from ocufed.messages import Release, Reply, Request, Sums
+from ocufed.messages import DeliverModel, Reply, Sums
 from tests.toy_study import FAULTS, Shift, ToyResponder
 
 TRUNK = np.arange(1_500_000, dtype=np.float32)  # more than one of Flower's chunks
 NUMBERS = {"vienna": 1, "moorfields": 2, "southampton": 6, "basel": 11}
-
-
-class Deliver(Request[Sums, Release]):
-    def zeros(self, attachments):
-        return Sums()
 
 
 def stage(controls, name):
@@ -46,6 +42,7 @@ def coordinator(controls):
         done = read_checkpoint(folder)
         while not (controls / "finish").exists():
             stage(controls, "asking")
+            federation.round_started(len(done["rounds"]) + 1, settings.forecast.rounds)
             attachments = {"trunk": TRUNK, "branch": np.full(3, done["weight"], np.float64)}
             total = federation.ask(Shift(round=len(done["rounds"]) + 1), attachments)
             weight = float(total.sums.weights.mean() / total.sums.patients)
@@ -56,7 +53,9 @@ def coordinator(controls):
             federation.round_finished(len(done["rounds"]))
             time.sleep(0.05)
         stage(controls, "delivering")
-        federation.ask(Deliver(round=len(done["rounds"])), {"model": np.array([done["weight"]])})
+        federation.ask(
+            DeliverModel(round=len(done["rounds"])), {"model": np.array([done["weight"]])}
+        )
 
     def evaluate_model(federation, model_file, out, settings):
         total = federation.ask(Shift(round=0), {"trunk": TRUNK, "branch": np.zeros(1)})
@@ -82,8 +81,9 @@ def site(controls):
 
         def answer(self, request, attachments):
             stage(controls, "working")
-            if isinstance(request, Deliver):
-                write_atomically(self.state / "model.txt", str(attachments["model"][0]).encode())
+            if isinstance(request, DeliverModel):
+                folder = experiment_folder(self.state, request.experiment)
+                write_atomically(folder / "model.txt", str(attachments["model"][0]).encode())
                 return Reply(Sums())
             assert np.array_equal(attachments["trunk"], TRUNK)
             reply = super().answer(request, attachments)
@@ -102,7 +102,10 @@ def site(controls):
 
     FleetClient.post, Outbox.answer = post_in_stages, answer_in_stages
     app.open_handler = lambda site: app.MessageHandler(
-        Responder(site), [Shift, Deliver], site.state
+        Responder(site),
+        [Shift, DeliverModel],
+        site.state,
+        needs_approval=site.settings.policy.needs_approval,
     )
     cli.main()
 

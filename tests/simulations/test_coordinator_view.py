@@ -31,6 +31,7 @@ CLASSES = ["oct/normal", "oct/drusen"]
 class Tap:
     def __init__(self, federation, received):
         self._federation, self._received = federation, received
+        self.round_started = federation.round_started
         self.round_finished = federation.round_finished
 
     def ask(self, request, attachments):

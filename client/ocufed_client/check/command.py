@@ -6,10 +6,12 @@ import sys
 from contextlib import closing
 
 from ocufed.scans import Modality
+from ocufed.terminal import note
 from ocufed_client.check.page import write_page
 from ocufed_client.check.summary import Summary, summarise
 from ocufed_client.check.text import as_text
 from ocufed_client.cohort import require_scans, survey_site
+from ocufed_client.opt_outs import opt_out_summary
 from ocufed_client.screening.collection import load_collection, require_images
 from ocufed_client.site import Site
 
@@ -24,6 +26,8 @@ def check_site(site: Site, as_json: bool, modality: Modality | None = None) -> N
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every letter
     print(_as_json(summary, site) if as_json else as_text(summary, site), flush=True)
+    if opt_outs := opt_out_summary(site):
+        note(opt_outs)
     require_scans(site, cohort)
     require_images(site, collection)
 

@@ -7,10 +7,9 @@ from http import HTTPStatus
 
 import httpx
 
-from ocufed import fleet
+from ocufed import fleet, versions
 from ocufed.errors import UserError
 from ocufed.kit import KitDetails
-from ocufed.wire import VERSION
 
 # OpenSSL's verification errors.
 NOT_YET_VALID, EXPIRED, OTHER_HOST, OTHER_IP_ADDRESS = 9, 10, 62, 64
@@ -18,6 +17,10 @@ NOT_YET_VALID, EXPIRED, OTHER_HOST, OTHER_IP_ADDRESS = 9, 10, 62, 64
 
 class Unreachable(UserError):
     """The coordinator can't be reached now, but a later attempt may work."""
+
+
+class NotListening(Unreachable):
+    """The host answers, but no coordinator is running there, as between two experiments."""
 
 
 class WrongServer(Unreachable):
@@ -49,7 +52,8 @@ def transport_error(error: httpx.RequestError, kit: KitDetails) -> Unreachable:
         )
     unknown_name = any(isinstance(cause, socket.gaierror) for cause in causes)
     cause_text = "a host name is not known" if unknown_name else str(error) or "no answer in time"
-    return Unreachable(
+    is_closed = any(isinstance(cause, ConnectionRefusedError) for cause in causes)
+    return (NotListening if is_closed else Unreachable)(
         f"Can't reach the coordinator at {kit.address} ({cause_text}). Check that `server run` is "
         "running there, that the host and port in kit/kit.yaml are its address, and that 'proxy' "
         "in site.yaml is right for this network."
@@ -83,10 +87,7 @@ def response_error(response: httpx.Response, kit: KitDetails) -> UserError:
                 "its kit replaced. Ask for a new kit from `server add-site`."
             )
         case HTTPStatus.UPGRADE_REQUIRED:
-            return Refused(
-                f"The coordinator runs ocufed {theirs}, and this is {VERSION}. "
-                f"Install version {theirs} here."
-            )
+            return Refused(f"This site {versions.mismatch(versions.VERSION, str(theirs))}.")
         case HTTPStatus.CONFLICT:
             return Refused(
                 f"Another client has joined with the kit of {kit.site}. Run one client a kit. "

@@ -29,7 +29,7 @@ from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_conte
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
 from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 
-from ocufed import fleet, wire
+from ocufed import fleet, versions
 from ocufed.errors import UserError
 from ocufed.kit import Kit
 from ocufed_client.connection.errors import (
@@ -66,7 +66,7 @@ class FleetClient:
                 headers={
                     "content-type": PROTOBUF_MEDIA_TYPE,
                     FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(self.public_key).decode(),
-                    fleet.VERSION_HEADER: wire.VERSION,
+                    fleet.VERSION_HEADER: versions.VERSION,
                     fleet.CLIENT_HEADER: secrets.token_hex(16),
                 },
             )

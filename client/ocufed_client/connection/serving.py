@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import NoReturn
 
 from flwr.app import Context, RecordDict
@@ -12,15 +13,20 @@ from flwr.clientapp import ClientApp
 from ocufed.errors import UserError
 from ocufed.kit import read_kit
 from ocufed.locks import locked
+from ocufed.terminal import progress_listeners
+from ocufed_client import activity
 from ocufed_client.app import MessageHandler, client_app
-from ocufed_client.connection.errors import Unreachable, WrongServer
+from ocufed_client.connection.errors import NotListening, Unreachable, WrongServer
 from ocufed_client.connection.flower import FleetClient, SiteNode, probe
 from ocufed_client.logs import log_to
+from ocufed_client.opt_outs import erase_opted_out, opt_out_summary
 from ocufed_client.site import Site
 
 log = logging.getLogger(__name__)
 
 SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 15
+REMINDER_SECONDS = 3600
+IDLE = "No experiment is running. The client is idle, and joins the next one by itself"
 
 
 def open_fleet_client(site: Site) -> FleetClient:
@@ -43,12 +49,15 @@ def check_connection(site: Site) -> str:
 def serve(site: Site, open_handler: Callable[[Site], MessageHandler]) -> NoReturn:
     """Serve the study until interrupted or refused."""
     busy = f"A client is running for {site.name} already. Stop it first."
-    with closing(open_fleet_client(site)) as client, locked(site.state / "client.lock", busy):
+    with closing(open_fleet_client(site)) as client, locked(site.state / activity.LOCK_FILE, busy):
         log_to(site.state)
+        activity.post(site.state, "Reading the site's data", connected=False)
+        progress_listeners.append(partial(activity.post_detail, site.state))
         _fail_early(client)
+        opt_outs = _OptOutWatcher(site)
         # Opened before joining, so that no deadline runs while scans are read.
         handler = open_handler(site)
-        _serve_forever(client, client_app(lambda _: handler))
+        _serve_forever(site, client, client_app(lambda _: handler), opt_outs)
 
 
 def _fail_early(client: FleetClient) -> None:
@@ -60,29 +69,63 @@ def _fail_early(client: FleetClient) -> None:
             raise
 
 
-def _serve_forever(client: FleetClient, app: ClientApp) -> NoReturn:
-    last_warning, lost_at = "", time.monotonic()
+class _OptOutWatcher:
+    """Empties the stores of a patient who opts out while no request comes."""
+
+    def __init__(self, site: Site) -> None:
+        self._site, self._stamp, self._problem = site, site.opt_out_stamp(), ""
+
+    def look(self) -> None:
+        try:
+            if (stamp := self._site.opt_out_stamp()) != self._stamp:
+                erase_opted_out(self._site)
+                log.info(opt_out_summary(self._site) or "No patient has opted out.")
+                self._stamp, self._problem = stamp, ""
+        except (UserError, OSError) as problem:
+            if str(problem) != self._problem:
+                self._problem = str(problem)
+                log.warning("%s The site answers nothing until then.", problem)
+
+
+def _serve_forever(
+    site: Site, client: FleetClient, app: ClientApp, opt_outs: _OptOutWatcher
+) -> NoReturn:
+    said, lost_at = "", time.monotonic()
+    said_at = lost_at
     while True:
         node = None
         try:
             node = SiteNode(client)
             log.info("Joined the study at %s.", client.kit.details.address)
+            activity.post(site.state, "Waiting for the coordinator's first request")
             with node.heartbeats():
                 while True:
+                    opt_outs.look()
                     _answer_next(node, app)
         except Unreachable as problem:
             if node:
-                last_warning, lost_at = "", time.monotonic()
-                log.info("The connection has ended. Waiting for the coordinator.")
-            elif str(problem) != last_warning:
-                last_warning = str(problem)
-                log.warning("%s Still trying.", problem)
+                said, lost_at = "", time.monotonic()
+            elif str(problem) != said or time.monotonic() - said_at > REMINDER_SECONDS:
+                _say_why_waiting(site, client, problem, is_news=str(problem) != said)
+                said, said_at = str(problem), time.monotonic()
         except KeyboardInterrupt:
             if node:
                 node.leave()
             raise
+        opt_outs.look()
         pause = SHORTEST_PAUSE_SECONDS + (time.monotonic() - lost_at) / 20
         time.sleep(min(pause, LONGEST_PAUSE_SECONDS))
+
+
+def _say_why_waiting(site: Site, client: FleetClient, problem: Unreachable, is_news: bool) -> None:
+    if isinstance(problem, NotListening):
+        doing, detail = IDLE, f"Nothing listens at {client.kit.details.address} for now."
+        log.info("%s. %s", doing, detail)
+    else:
+        doing, detail = "Trying to reach the coordinator", str(problem)
+        log.warning("%s Still trying.", problem)
+    if is_news:
+        activity.post(site.state, doing, connected=False, detail=detail)
 
 
 def _answer_next(node: SiteNode, app: ClientApp) -> None:

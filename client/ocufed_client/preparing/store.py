@@ -1,9 +1,10 @@
 """The prepared scans of a site, kept in step with its source folders."""
 
 import datetime
+import hashlib
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,7 @@ from ocufed_client.reading import reasons
 from ocufed_client.reading.folders import NO_STAMP, stamped_files
 from ocufed_client.reading.listing import ListedFiles, Listing
 from ocufed_client.reading.scan import Scan, Skipped, UnfiledScan
+from ocufed_client.reading.sheets.opt_out import opt_out_key
 from ocufed_client.reading.volume import Filing
 
 USABLE = "SELECT * FROM results WHERE reason IS NULL"
@@ -36,12 +38,16 @@ SHAPES = {"oct": (SLICES, ROWS, COLUMNS), "fundus": (3, PHOTOGRAPH_SIZE, PHOTOGR
 
 
 # Raised whenever the tables change.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 VERSION = FORMAT_VERSION * 1000 + PREPARATION_VERSION
 
+# The files of patients who have opted out, as hashes, so that they are not read again.
+OPTED_OUT = "CREATE TABLE IF NOT EXISTS opted_out (file TEXT, patient TEXT, UNIQUE (file, patient))"
+
 # Paths are kept as the file system's bytes, which need not be valid text.
-TABLES = """
+TABLES = f"""
 DROP TABLE IF EXISTS images; DROP TABLE IF EXISTS results; DROP TABLE IF EXISTS files;
+{OPTED_OUT};
 CREATE TABLE files (path BLOB PRIMARY KEY, stamp TEXT NOT NULL, series TEXT);
 CREATE INDEX files_by_series ON files (series) WHERE series IS NOT NULL;
 
@@ -71,11 +77,13 @@ CREATE TRIGGER piece_removed AFTER DELETE ON files WHEN old.series IS NOT NULL
 """
 
 # A store of an earlier format keeps its scans and their keys.
-FORMAT_1, FORMAT_2, FORMAT_3 = (number * 1000 + PREPARATION_VERSION for number in (1, 2, 3))
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = (n * 1000 + PREPARATION_VERSION for n in (1, 2, 3, 4))
+FROM_FORMAT_4 = (OPTED_OUT,)
 FROM_FORMAT_3 = (
     "ALTER TABLE results ADD COLUMN row_mm REAL DEFAULT 0",
     "ALTER TABLE results ADD COLUMN column_mm REAL DEFAULT 0",
     "ALTER TABLE results ADD COLUMN flaw TEXT DEFAULT ''",
+    *FROM_FORMAT_4,
 )
 FROM_FORMAT_2 = (
     "ALTER TABLE results ADD COLUMN issuer TEXT DEFAULT ''",
@@ -94,7 +102,12 @@ class ScanStore(Store):
     """A site's scans, flattened and filed by patient, eye and date."""
 
     contents, version, tables = "prepared scans", VERSION, TABLES
-    migrations = {FORMAT_1: FROM_FORMAT_1, FORMAT_2: FROM_FORMAT_2, FORMAT_3: FROM_FORMAT_3}
+    migrations = {
+        number * 1000 + PREPARATION_VERSION: statements
+        for number, statements in enumerate(
+            (FROM_FORMAT_1, FROM_FORMAT_2, FROM_FORMAT_3, FROM_FORMAT_4), 1
+        )
+    }
 
     def update(
         self,
@@ -103,24 +116,41 @@ class ScanStore(Store):
         *,
         for_prediction: bool = False,
         photographs: bool = False,
+        opted_out: Set[str] = frozenset(),
     ) -> None:
         """Prepare what is new or changed under `paths` and in `listings`, and forget the rest.
 
         `for_prediction` also takes scans without a patient id, eye or date: see `unfiled_scans`.
         `photographs` also takes those under `paths` that are not listed.
+        `opted_out` has the `opt_out_key` of each patient of whom nothing may be kept.
         """
         mode = " for prediction" * for_prediction + " with photographs" * photographs
         listed = {os.fsencode(listing.path): listing for listing in listings}
         with self._updating():
+            erased = self._erase(opted_out)
             with closing(Changes(Path(f"{self._file}.changes"))) as changes:
                 # Everything is listed before anything is dropped, so an error here loses nothing.
                 found = self._list(paths, listed, mode)
+                if erased:
+                    found = (file for file in found if _file_key(*file) not in erased)
                 stored = self._database.execute("SELECT path, stamp FROM files")
                 with closing(stored):
                     changes.compare(found, stored)
                 self._forget(changes.stale())
                 self._prepare_files(changes, listed, for_prediction, photographs)
             self._prepare_series(for_prediction)
+            self._erase(opted_out)
+
+    def erase(self, opted_out: Set[str]) -> None:
+        """Remove these patients now, without looking at any source file."""
+        with self._updating():
+            self._erase(opted_out)
+
+    def patient_keys(self) -> tuple[set[str], set[str]]:
+        """Return the `opt_out_key` of the patients in the store, and of those erased from it."""
+        with self._access() as database:
+            erased = {key for (key,) in database.execute("SELECT DISTINCT patient FROM opted_out")}
+            return set(map(opt_out_key, self._patient_ids())), erased
 
     def scans(self) -> list[Scan]:
         """Every prepared scan, repeats and ungradable ones included, by patient, eye and time."""
@@ -170,6 +200,40 @@ class ScanStore(Store):
             for path, stamp in stamped_files(source):
                 if path not in own and not files.includes(path):
                     yield os.fsencode(path), stamp and stamp + mode
+
+    def _patient_ids(self) -> list[str]:
+        query = "SELECT DISTINCT patient_id FROM results WHERE patient_id != ''"
+        return [patient_id for (patient_id,) in self._database.execute(query)]
+
+    def _erase(self, opted_out: Set[str]) -> set[str]:
+        """Delete these patients' scans and paths. Return the keys of the files not to read."""
+        execute = self._database.execute
+        for (key,) in execute("SELECT DISTINCT patient FROM opted_out").fetchall():
+            if key not in opted_out:
+                execute("DELETE FROM opted_out WHERE patient = ?", (key,))
+        for patient_id in self._patient_ids() if opted_out else ():
+            if opt_out_key(patient_id) in opted_out:
+                self._erase_patient(patient_id)
+        self._database.commit()
+        return {file for (file,) in execute("SELECT file FROM opted_out")}
+
+    def _erase_patient(self, patient_id: str) -> None:
+        execute = self._database.execute
+        files = execute(
+            "SELECT path, stamp FROM files WHERE path IN (SELECT path FROM results WHERE patient_id"
+            " = :id) OR series IN (SELECT series FROM results WHERE patient_id = :id)",
+            {"id": patient_id},
+        ).fetchall()
+        execute("DELETE FROM results WHERE patient_id = ?", (patient_id,))
+        for path, stamp in files:
+            others = "SELECT 1 FROM results WHERE path = ? AND patient_id != ''"
+            if execute(others, (path,)).fetchone():  # a file of several patients is read each time
+                execute("UPDATE files SET stamp = ? WHERE path = ?", (NO_STAMP, path))
+                file_key = ""
+            else:
+                execute("DELETE FROM files WHERE path = ?", (path,))
+                file_key = _file_key(path, stamp)
+            execute("REPLACE INTO opted_out VALUES (?, ?)", (file_key, opt_out_key(patient_id)))
 
     def _forget(self, paths: Iterable[bytes]) -> None:
         for path in paths:
@@ -238,6 +302,10 @@ class ScanStore(Store):
 def as_picture(pixels: NDArray[np.uint8], modality: Modality) -> NDArray[np.uint8]:
     """A prepared scan for a page: its central B-scan, or the photograph as (rows, columns, 3)."""
     return pixels[SLICES // 2] if modality == "oct" else pixels.transpose(1, 2, 0)
+
+
+def _file_key(path: bytes, stamp: str) -> str:
+    return hashlib.sha256(path + b"\0" + stamp.encode()).hexdigest()[:32]
 
 
 def _path(stored: bytes) -> Path:

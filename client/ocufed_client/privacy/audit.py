@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from ocufed.experiments import DEFAULT
 from ocufed.messages import Array, Protection
 from ocufed.records import Record
 
@@ -25,8 +26,9 @@ class Item(Record):
 
 
 class Entry(Record):
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     time: datetime
+    experiment: str = DEFAULT
     inquiry: str  # shared by a request and the steps of its secure sum
     kind: str
     request: str  # as it came, without its attachments

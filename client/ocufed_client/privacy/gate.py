@@ -60,6 +60,8 @@ class Gate:
     ) -> None:
         self.policy, self._budget, self._groups = policy, budget, groups or Groups()
         self.everyone: Array = np.empty(0)  # the hashes of the site's patients
+        self.withdrawn: Array = np.empty(0)  # of those who have left, but are in stored releases
+        self.used: dict[Part, set[float]] = {}  # the patients behind the answer that is being made
         self._admitted: dict[str, int] = {}  # patients, by part of the answer that is being made
         self._is_budgeted = False  # whether that answer has drawn on the budget or its releases
         self._noted: set[str] = set()
@@ -75,7 +77,7 @@ class Gate:
         """
         allowed = bounded if self._budget else {**bounded, **exact}
         handler, self._admitted = allowed.get(type(request)), {}
-        self._is_budgeted = False
+        self._is_budgeted, self.used = False, {}
         answer = handler(request, weights) if handler else None
         if isinstance(answer, Contributions):
             answer = self._add_up(answer, request, weights)
@@ -124,7 +126,9 @@ class Gate:
                 f"{len(records) - len(kept)} patients are held back ({name}), so that the reply "
                 f"differs from earlier ones by {least} patients or more."
             )
-        return np.isin(hashes, [e for e in np.unique(hashes).tolist() if patient_key(e) in kept])
+        admitted = [each for each in np.unique(hashes).tolist() if patient_key(each) in kept]
+        self.used.setdefault(part, set()).update(admitted)
+        return np.isin(hashes, admitted)
 
     def release(
         self,
@@ -151,11 +155,13 @@ class Gate:
         if not self._budget:
             return self._exactly(compute, purpose, split, part)
         known, self._is_budgeted = self._budget.recall(key), True
-        if known is not None and known.keys() >= set(needs) and not again:
-            return known
-        if mechanism := self._budget.spend(purpose, split, part, share, keep):
+        behind = self.everyone if known is None else np.append(self.everyone, self.withdrawn)
+        is_paid = known is not None and known.keys() >= set(needs) and not again
+        if not is_paid and (mechanism := self._budget.spend(purpose, split, part, share, keep)):
             known = (known or {}) | compute(mechanism)
             self._budget.remember(key, known)
+        if known is not None:
+            self.used.setdefault(part, set()).update(behind[split.holds(part, behind)].tolist())
         return known
 
     def released(self, key: tuple[object, ...]) -> Arrays:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ocufed.files import write_atomically
-from ocufed.messages import Array, Protection
+from ocufed.messages import Array, DataVersion, Protection
 from ocufed.products import FACTOR_TYPE, blind, holds_factors
 from ocufed.records import Record
 from ocufed.secure_sum import (
@@ -38,10 +38,11 @@ from ocufed.secure_sum import (
 
 class Pending(Record):
     inquiry: str
-    rules: str  # the site's privacy settings when it made the reply
+    rules: str  # the site's privacy settings and opt-outs when it made the reply
     release: str | None
     protection: Protection | None = None
     patients: dict[str, int] = {}
+    data: DataVersion | None = None
     peaks: dict[str, float]  # of the site's own float32 arrays
     private_key: str = ""
     # What the key has been used for. It serves nothing else, so no mask is used twice.
@@ -54,7 +55,7 @@ class Outbox:
     """A reply that was made under other `rules` never leaves, and is worked out again."""
 
     def __init__(self, state: Path, rules: str = "") -> None:
-        self._folder, self._rules = state / "outbox", rules
+        self._folder, self.rules = state / "outbox", rules
         self._pending_file = self._folder / "pending.json"
 
     def pending(self, inquiry: str) -> Pending | None:
@@ -63,7 +64,7 @@ class Outbox:
             pending = Pending.model_validate_json(self._pending_file.read_bytes())
         except FileNotFoundError, ValueError:
             return None
-        return pending if (pending.inquiry, pending.rules) == (inquiry, self._rules) else None
+        return pending if (pending.inquiry, pending.rules) == (inquiry, self.rules) else None
 
     def put(
         self, inquiry: str, sums: Mapping[str, Array], release: str | None, **fields: Any
@@ -74,7 +75,7 @@ class Outbox:
             np.save(self._folder / f"{name}.npy", array)
         narrow = [name for name in sorted(sums) if is_narrow(sums[name])]
         peaks = {name: peak(sums[name]) for name in narrow}
-        return Pending(inquiry=inquiry, rules=self._rules, release=release, peaks=peaks, **fields)
+        return Pending(inquiry=inquiry, rules=self.rules, release=release, peaks=peaks, **fields)
 
     def fresh_key(self, pending: Pending) -> str:
         """Begin a sum, and forget the key of any that was abandoned."""

@@ -1,6 +1,6 @@
 """The `policy` and `privacy` sections of site.yaml. No request can change them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -26,6 +26,11 @@ class Policy(Record):
     min_class_patients: int = Field(default=3, ge=3)  # behind a figure about one class
     min_events: int = Field(default=3, ge=3)  # patients, behind a figure about conversions
     min_sites: int = Field(default=1, ge=1)  # in a sum
+    approval: Literal["automatic", "required"] = added_later("automatic")  # of each experiment
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.approval == "required"
 
     @property
     def least(self) -> int:

@@ -62,11 +62,11 @@ def summarise(state: Path, privacy: Privacy | None) -> dict[str, Any]:
         "last": max(times, default=None),
         "outcomes": outcomes,
         "kinds": {kind: asdict(each) for kind, each in traffic.items()},
-        "privacy": privacy and _spent(state, privacy),
+        "privacy": privacy and spent_budget(state, privacy),
     }
 
 
-def _spent(state: Path, privacy: Privacy) -> dict[str, float]:
+def spent_budget(state: Path, privacy: Privacy) -> dict[str, float]:
     from ocufed_client.privacy.ledger import Ledger  # which loads torch
 
     epsilon = Ledger.read(state).epsilon(privacy.delta)

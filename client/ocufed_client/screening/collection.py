@@ -15,6 +15,7 @@ from ocufed.screening.classes import MAX_CLASSES, class_name
 from ocufed.splits import Part, Split, patient_hash
 from ocufed_client.reading.folders import stamped_files
 from ocufed_client.reading.scan import Skipped
+from ocufed_client.reading.sheets.opt_out import opt_out_key, read_opt_outs
 from ocufed_client.screening.store import PictureStore
 from ocufed_client.site import Site
 
@@ -65,6 +66,8 @@ def load_collection(site: Site) -> Collection:
     stamps = {Path(path): stamp for path, stamp in stamped_files(folder)}
     filed = {path: filing for path in stamps if (filing := _filing(path.relative_to(folder)))}
     skipped = [Skipped(path, MISPLACED) for path in stamps if path not in filed]
+    if opted_out := read_opt_outs(site):
+        filed = {path: of for path, of in filed.items() if opt_out_key(of[1]) not in opted_out}
 
     entries = store.update({path: stamps[path] for path in filed})
     site.drop_page_older_than(site.pictures_file)

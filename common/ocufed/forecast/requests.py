@@ -5,7 +5,7 @@ scoring alone are used only by an `EvaluationRequest`.
 """
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
@@ -194,6 +194,8 @@ class Adjust(ComparisonRequest[Sums, Adjustments]):
     """Each site fits the adjustments of its own scanners."""
 
     had_outcomes: bool = False  # whether any site's outcomes held the scores' level in training
+
+    learns_from_all: ClassVar[bool] = True  # at a site that is too small to be scored
 
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()

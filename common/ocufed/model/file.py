@@ -17,7 +17,7 @@ from ocufed.messages import Array
 from ocufed.model.architecture import Architecture
 from ocufed.model.network import Backbone
 from ocufed.records import Record
-from ocufed.scans import PREPARATION_VERSION
+from ocufed.scans import PREPARATION_VERSION, require_preparation
 from ocufed.tensor_files import Format
 
 MODEL = Format("model", version=4, checked_since=3)
@@ -95,8 +95,7 @@ class Section:
 
     def require_current_preparation(self) -> None:
         """Raise `UserError` if the model was trained on another version of the scan preparation."""
-        if self.preparation != PREPARATION_VERSION:
-            raise UserError(f"{self.source} needs scans prepared by a newer ocufed. Upgrade it.")
+        require_preparation(self.preparation, self.source)
 
 
 def read_sections(path: Path) -> dict[str, Section]:

@@ -18,11 +18,12 @@ from ocufed.forecast.requests import Adaptation, Agreement
 from ocufed.messages import Array, Attachments, Total
 from ocufed.model.architecture import Architecture
 from ocufed.records import Record
+from ocufed.scans import require_preparation
 from ocufed.settings import PRESETS_EDITION, StudySettings, load_settings
 from ocufed.tensor_files import Format
+from ocufed_server.results.earlier import CHECKPOINT_FILE
 
 CHECKPOINT = Format("checkpoint", version=4, checked_since=3)
-CHECKPOINT_FILE = "checkpoint.safetensors"
 
 
 class NotTrainable(UserError):
@@ -86,6 +87,7 @@ class Progress(Record):
     settings: StudySettings
     presets_edition: int = 1  # of the presets that the study began with
     origin: Origin | None = None
+    preparation: int = 2  # of the scans; checkpoints that don't record it all had this one
     architecture: Architecture
     labelled: bool  # whether any site trains on outcomes
     adapting: bool  # whether eyes without outcomes train, until the guard stops them
@@ -149,6 +151,7 @@ def load_checkpoint(folder: Path, settings: StudySettings) -> tuple[Progress, We
     if not file.exists():
         return None
     progress, arrays = CHECKPOINT.read(file, Progress)
+    require_preparation(progress.preparation, str(file))
     settings = _as_begun(progress, settings)
     before, now = _fixed(progress.settings), _fixed(settings)
     if changed := [key for key in before | now if now.get(key) != before.get(key)]:
@@ -197,7 +200,7 @@ def _as_begun(progress: Progress, settings: StudySettings) -> StudySettings:
 
 
 def _fixed(settings: StudySettings) -> dict[str, Any]:
-    free = {"federation", "forecast", "screening", "tasks", "preset"}
+    free = {"federation", "forecast", "screening", "tasks", "preset", "description"}
     free |= {"encoder_weights", "start_from"}  # read once, and may move with the study's folder
     free |= {"external_sites", "leave_one_site_out"}
     forecast = {f"forecast.{key}": value for key, value in settings.forecast if key != "rounds"}

@@ -15,11 +15,11 @@ from ocufed.forecast.tables import TRAINING_BINS, Table
 from ocufed.messages import Attachments, Federation, Release, Total
 from ocufed.model.file import Section, read_sections
 from ocufed.model.network import flatten
-from ocufed.scans import Modality
+from ocufed.scans import PREPARATION_VERSION, Modality
 from ocufed.settings import PRESETS_EDITION, StudySettings
 from ocufed.splits import Split
 from ocufed.terminal import note, track
-from ocufed_server.encoders import pretrained_encoder
+from ocufed_server.encoders import pretrained_encoder, tried
 from ocufed_server.forecast.agreement import has_new_site, with_checked_outcomes
 from ocufed_server.forecast.checks import with_norms, with_refusals
 from ocufed_server.forecast.evaluation import Evaluation, evaluate
@@ -31,7 +31,6 @@ from ocufed_server.forecast.external import (
 )
 from ocufed_server.forecast.private import private_calibration, private_round, private_rounds
 from ocufed_server.forecast.progress import (
-    CHECKPOINT_FILE,
     NotTrainable,
     Origin,
     Progress,
@@ -44,6 +43,7 @@ from ocufed_server.forecast.progress import (
 )
 from ocufed_server.forecast.report import report_section
 from ocufed_server.forecast.rounds import Round
+from ocufed_server.results.earlier import CHECKPOINT_FILE
 from ocufed_server.results.metrics import Metrics, Training
 from ocufed_server.results.report import ReportSection
 from ocufed_server.strategy import Strategy
@@ -151,6 +151,7 @@ def train(
     for number in track(range(first, rounds + 1), "Rounds"):
         if not (progress.labelled or progress.adapting):
             break  # nothing is left to learn from
+        federation.round_started(number, rounds)
         if number == first or has_new_site(progress):
             progress = with_checked_outcomes(federation, progress, weights)
         if is_private:
@@ -231,6 +232,7 @@ def start(federation: Federation, settings: StudySettings) -> tuple[Progress, We
         settings=settings,
         presets_edition=PRESETS_EDITION,
         origin=origin,
+        preparation=PREPARATION_VERSION,
         architecture=network.architecture,
         labelled=bool(census.converters or calibrates_privately),
         adapting=settings.forecast.adapt,
@@ -271,7 +273,7 @@ def pretrained_network(settings: StudySettings, private: bool = False) -> Networ
         outer_retina=config.outer_retina and config.modality == "oct",
         drusen_weight=config.drusen_weight if config.modality == "oct" else 0,
     )
-    return Network(architecture, encoder)
+    return tried(Network, architecture, encoder)
 
 
 def finished(federation: Federation, progress: Progress, weights: Weights) -> Progress:

@@ -9,13 +9,15 @@ from pathlib import Path
 from flwr.app import Context
 
 from ocufed.errors import UserError
-from ocufed.settings import FederationSettings
+from ocufed.experiments import DEFAULT
+from ocufed.settings import FederationSettings, StudySettings, load_settings
 from ocufed.terminal import note
 from ocufed_server.aggregator import Aggregator
 from ocufed_server.app import Assignment, run_server_app, server_app
 from ocufed_server.hosting.certificates import Credential
-from ocufed_server.hosting.study_folder import StudyFolder, open_study
+from ocufed_server.hosting.study_folder import StudyFolder, open_to_run
 from ocufed_server.hosting.superlink import superlink
+from ocufed_server.provenance import with_earlier_defaults
 from ocufed_server.status import StatusWriter, only_run_in
 from ocufed_server.subsets import check_external_sites
 
@@ -24,9 +26,16 @@ RENEWAL_NOTICE = timedelta(days=30)
 
 @contextmanager
 def assigned(
-    study: StudyFolder, settings: FederationSettings, job: Callable[[Aggregator], object]
+    study: StudyFolder,
+    settings: FederationSettings,
+    job: Callable[[Aggregator], object],
+    trains: bool = False,
+    classes: tuple[str, ...] = (),
 ) -> Iterator[Assignment]:
-    """Check that enough sites are enrolled, and lock the study's folder while the job runs."""
+    """Check that enough sites are enrolled, and lock the study's folder while the job runs.
+
+    The sites are told whether the job `trains` a model, and which `classes` it adds.
+    """
     roster = study.roster()
     enrolled = len(roster.names())
     if enrolled < settings.quorum_of(enrolled):
@@ -34,18 +43,25 @@ def assigned(
             f"{study.path} has {enrolled} sites, and needs {settings.quorum_of(enrolled)} or more. "
             "Enrol them with `server add-site`."
         )
-    with only_run_in(study.path):
-        yield Assignment(job, roster, settings, StatusWriter(study.path))
+    experiment = _settings(study).as_experiment(study.experiment).changed(added_classes=classes)
+    with only_run_in(study.path, study.experiment):
+        yield Assignment(job, roster, settings, StatusWriter(study.results), experiment, trains)
 
 
 def host(
-    study: StudyFolder, settings: FederationSettings, job: Callable[[Aggregator], object]
+    study: StudyFolder,
+    settings: FederationSettings,
+    job: Callable[[Aggregator], object],
+    trains: bool = False,
+    classes: tuple[str, ...] = (),
 ) -> None:
     _check_certificate(study)
     with (
-        assigned(study, settings, job) as assignment,
-        superlink(study, settings.silence_seconds) as grid,
+        assigned(study, settings, job, trains, classes) as assignment,
+        superlink(study, settings.silence_seconds, assignment.writer.refused) as grid,
     ):
+        if study.experiment != DEFAULT:
+            note(f"Experiment {study.experiment}, with the settings in {study.settings_file}.")
         note(f"Listening for sites on port {study.network.port}.")
         import_module("ocufed_server.study")  # torch loads while the sites join
         run_server_app(grid, assignment)
@@ -60,34 +76,35 @@ def _check_certificate(study: StudyFolder) -> None:
         note(f"The server's certificate expires on {expiry:%Y-%m-%d}. {remedy}")
 
 
-def _training(study: StudyFolder) -> tuple[FederationSettings, Callable[[Aggregator], None]]:
-    from ocufed.settings import load_settings
+def _settings(study: StudyFolder) -> StudySettings:
+    return with_earlier_defaults(load_settings(config=study.settings_file), study.path)
 
-    settings = load_settings(config=study.settings_file)
+
+def _training(study: StudyFolder) -> tuple[FederationSettings, Callable[[Aggregator], None]]:
+    settings = _settings(study)
     check_external_sites(settings.external_sites, study.roster().names())
 
     def train(aggregator: Aggregator) -> None:
         from ocufed_server.study import run_study
 
-        run_study(aggregator, settings, study.path)
+        run_study(aggregator, settings, study.results)
         aggregator.finish_study()
 
     return settings.federation, train
 
 
 def host_training(study: StudyFolder) -> None:
-    host(study, *_training(study))
+    host(study, *_training(study), trains=True)
 
 
 def host_increment(study: StudyFolder, names: Sequence[str], accept: bool) -> None:
     from ocufed.screening.classes import class_name
-    from ocufed.settings import load_settings
 
     try:
         classes = tuple(dict.fromkeys(map(class_name, names)))
     except ValueError as error:
         raise UserError(str(error)) from None
-    settings = load_settings(config=study.settings_file)
+    settings = _settings(study)
     if accept:
         screening = settings.screening.model_copy(update={"accept": classes})
         settings = settings.model_copy(update={"screening": screening})
@@ -95,15 +112,13 @@ def host_increment(study: StudyFolder, names: Sequence[str], accept: bool) -> No
     def increment(aggregator: Aggregator) -> None:
         from ocufed_server.study import add_classes
 
-        add_classes(aggregator, settings, study.path, classes)
+        add_classes(aggregator, settings, study.results, classes)
         aggregator.finish_study()
 
-    host(study, settings.federation, increment)
+    host(study, settings.federation, increment, trains=True, classes=classes)
 
 
 def host_evaluation(study: StudyFolder, model: Path, out: Path) -> None:
-    from ocufed.settings import load_settings
-
     if not model.is_file():
         raise UserError(f"{model} does not exist. Finish `server run`, or name a file in --model.")
     settings = load_settings(config=study.settings_file)
@@ -118,8 +133,9 @@ def host_evaluation(study: StudyFolder, model: Path, out: Path) -> None:
 
 @contextmanager
 def _assigned_by_flwr_run(context: Context) -> Iterator[Assignment]:
-    study = open_study(Path(str(context.run_config["study"])))
-    with assigned(study, *_training(study)) as assignment:
+    experiment = str(context.run_config.get("experiment", DEFAULT))
+    study = open_to_run(Path(str(context.run_config["study"])), experiment)
+    with assigned(study, *_training(study), trains=True) as assignment:
         yield assignment
 
 

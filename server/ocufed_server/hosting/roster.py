@@ -33,7 +33,10 @@ class Roster:
         return sorted(self._read(REREAD_SECONDS).values())
 
     def name_of(self, node: NodeInfo) -> str | None:
-        return self._read(REREAD_SECONDS).get(node.public_key)
+        return self.name_of_key(node.public_key)
+
+    def name_of_key(self, key: bytes) -> str | None:
+        return self._read(REREAD_SECONDS).get(key)
 
     def has_key(self, key: bytes) -> bool:
         """Whether this PEM key is enrolled. A miss rereads the folder, in case it is new."""

@@ -1,5 +1,6 @@
 """A study's folder at the coordinator, and the commands that set it up."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import Field, IPvAnyAddress
 
 from ocufed.errors import UserError
+from ocufed.experiments import DEFAULT, experiment_folder, experiment_names
 from ocufed.files import write_atomically
 from ocufed.kit import (
     AUTHORITY_FILE,
@@ -39,6 +41,8 @@ SETTINGS_TEMPLATE = """\
 # The study's settings. Whatever is left out comes from the preset.
 preset: {preset}
 
+# description: What the study is for, in words that the hospitals will read.
+
 # federation:
 #   quorum: 2               # the fewest sites in a round; the default is more than half
 #   deadline_seconds: 3600  # how long a quorum waits for slower sites
@@ -58,10 +62,16 @@ class Network(Record):
 class StudyFolder:
     path: Path
     network: Network
+    experiment: str = DEFAULT
+
+    @property
+    def results(self) -> Path:
+        """The folder of the experiment's settings and results."""
+        return experiment_folder(self.path, self.experiment)
 
     @property
     def settings_file(self) -> Path:
-        return self.path / SETTINGS_FILE
+        return self.results / SETTINGS_FILE
 
     @property
     def authority_file(self) -> Path:
@@ -75,11 +85,45 @@ class StudyFolder:
         return Roster(self.path / "sites")
 
 
-def open_study(path: Path) -> StudyFolder:
+def open_study(path: Path, experiment: str = DEFAULT) -> StudyFolder:
+    """Open a study, at one of the experiments that it has."""
     file = path / NETWORK_FILE
     if not file.is_file():
         raise UserError(f"{path} is not a study. Make one with `server init {path} --host NAME`.")
-    return StudyFolder(path, checked(Network, read_yaml(file), file))
+    study = StudyFolder(path, checked(Network, read_yaml(file), file), experiment)
+    if not study.results.is_dir():
+        raise UserError(
+            f"{path} has no experiment '{experiment}'. `server run --experiment` makes one. "
+            f"It has: {', '.join([DEFAULT, *experiment_names(path)])}."
+        )
+    return study
+
+
+def open_to_run(path: Path, experiment: str) -> StudyFolder:
+    """As `open_study`, but a new experiment is made, with a copy of the study's settings."""
+    from ocufed.settings import load_settings
+
+    source = open_study(path).settings_file
+    copy = experiment_folder(path, experiment) / SETTINGS_FILE
+    if copy != source and not copy.exists():
+        if strays := sorted(copy.parent.glob("*.y*ml*")):
+            raise UserError(f"{strays[0]} would not be read. Save it as {SETTINGS_FILE}.")
+        load_settings(config=source)  # a mistake is named in the file where it was made
+        write_atomically(copy, _as_seen_from(copy.parent, source))
+    return open_study(path, experiment)
+
+
+def _as_seen_from(folder: Path, settings_file: Path) -> bytes:
+    """Return the settings for a file in `folder`, with relative paths that still hold there."""
+    typed, way_back = read_yaml(settings_file), Path(os.path.relpath(settings_file.parent, folder))
+    moved = {
+        key: (way_back / path).as_posix()
+        for key in ("encoder_weights", "start_from")
+        if isinstance(path := typed.get(key), str) and not Path(path).expanduser().is_absolute()
+    }
+    if not moved:
+        return settings_file.read_bytes()
+    return yaml.safe_dump(typed | moved, sort_keys=False, allow_unicode=True).encode()
 
 
 def init_study(

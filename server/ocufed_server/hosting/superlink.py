@@ -5,7 +5,7 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 
@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ocufed import fleet
 from ocufed.errors import UserError
-from ocufed.wire import VERSION
+from ocufed.versions import VERSION, mismatch
 from ocufed_server.hosting.certificates import renewable_tls
 from ocufed_server.hosting.flower import LinkGrid, StudyLinkState, fleet_api, public_key_in
 from ocufed_server.hosting.roster import Roster
@@ -36,15 +36,20 @@ OPEN_PATHS = {ACTIVATE, PULL, PUSH} | {
 
 POLL_SECONDS = 0.01
 
+# Takes a site's name, and why it can't join.
+type OnRefusal = Callable[[str, str], None]
+
 
 @contextmanager
-def superlink(study: StudyFolder, silence_seconds: float) -> Iterator[LinkGrid]:
+def superlink(
+    study: StudyFolder, silence_seconds: float, on_refusal: OnRefusal | None = None
+) -> Iterator[LinkGrid]:
     """Serve the Fleet API over TLS, and yield the Grid of the sites that join."""
     for logger in ("flwr", "uvicorn"):  # a dropped connection is routine
         logging.getLogger(logger).setLevel(logging.CRITICAL)
     state = StudyLinkState(silence_seconds)
     grid = LinkGrid(state)
-    request_filter = RequestFilter(fleet_api(state), state, study.roster())
+    request_filter = RequestFilter(fleet_api(state), state, study.roster(), on_refusal)
     tls = renewable_tls(study.server_file)
     server = uvicorn.Server(
         uvicorn.Config(
@@ -89,10 +94,17 @@ class RequestFilter:
     Flower reads a whole request before it checks the signature, so this filter runs first.
     """
 
-    def __init__(self, superlink: ASGIApp, state: StudyLinkState, roster: Roster) -> None:
+    def __init__(
+        self,
+        superlink: ASGIApp,
+        state: StudyLinkState,
+        roster: Roster,
+        on_refusal: OnRefusal | None,
+    ) -> None:
         self._superlink = superlink
         self._state = state
         self._roster = roster
+        self._on_refusal = on_refusal
         self._clients: dict[bytes, str] = {}  # the process that joined last with each key
         self.closing = False
 
@@ -123,7 +135,9 @@ class RequestFilter:
             return HTTPStatus.FORBIDDEN
         if not self._roster.has_key(key):
             return HTTPStatus.FORBIDDEN
-        if headers.get(fleet.VERSION_HEADER) != VERSION:
+        if (version := headers.get(fleet.VERSION_HEADER, "")) != VERSION:
+            if self._on_refusal and (site := self._roster.name_of_key(key)):
+                self._on_refusal(site, mismatch(site=version, coordinator=VERSION))
             return HTTPStatus.UPGRADE_REQUIRED
         if "content-length" not in headers or "transfer-encoding" in headers:
             return HTTPStatus.LENGTH_REQUIRED

@@ -12,6 +12,7 @@ RESULT_FILES = MODEL_FILE, METRICS_FILE, REPORT_FILE = (
     "metrics.json",
     "report.html",
 )
+CHECKPOINT_FILE, VERSIONS_FOLDER = "checkpoint.safetensors", "versions"
 FOLDER = "earlier-results"
 IN_PROGRESS = b"Results follow the last.", b"results follow the last."
 

@@ -13,6 +13,7 @@ from ocufed.screening.model import IncrementReport
 from ocufed.tasks import BUILT_IN
 from ocufed_server.forecast.evaluation import Evaluation
 from ocufed_server.forecast.progress import Progress, RoundReport, file_digest
+from ocufed_server.provenance import DataChange
 from ocufed_server.results.privacy import SitePrivacy
 from ocufed_server.screening.evaluation import ScreeningEvaluation
 
@@ -73,6 +74,7 @@ class Metrics(Record):
     screening: ScreeningEvaluation | None = None
     kept_aside: IncrementReport | None = None  # the increment at which the study stopped
     privacy: dict[str, SitePrivacy] = {}
+    data_changes: tuple[DataChange, ...] = added_later(())
     tasks: dict[str, Any] = added_later({})  # the metrics of each task that is not built in
 
     def with_task(self, name: str, evaluation: Record) -> Self:

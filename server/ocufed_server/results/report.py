@@ -44,6 +44,7 @@ def report_page(metrics: Metrics, status: str = "Finished.") -> bytes:
     values = {
         "status": status,
         "evidence": _evidence(metrics),
+        "data_changes": metrics.data_changes,
         "sites": _sites(metrics),
         "sections": _sections(metrics),
         "protection": privacy_table(metrics.privacy),

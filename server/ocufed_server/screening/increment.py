@@ -24,7 +24,7 @@ from ocufed.screening.requests import (
 from ocufed.settings import StudySettings
 from ocufed.splits import Split
 from ocufed.terminal import note, track
-from ocufed_server.encoders import pretrained_encoder
+from ocufed_server.encoders import pretrained_encoder, tried
 from ocufed_server.screening import validation
 
 FEATURE_SHRINKAGE = 0.2
@@ -50,7 +50,7 @@ class Increment:
         self.classes = (*(previous.metadata.classes if previous else ()), *added)
         self.round = self.history[-1].last_round if previous else 0
         self.split = previous.metadata.split if previous else settings.split
-        encoder = previous.encoder if previous else _pretrained(settings)
+        encoder = previous.encoder if previous else first_encoder(settings)
         self.architecture, self.weights = encoder.architecture, encoder.attachments()
         self.sites: set[str] = set()  # that answered
         self.contributors: set[str] = set()
@@ -110,6 +110,7 @@ class Increment:
         rates = config.learning_rate * cosine_decay(np.linspace(0, 1, config.rounds + 1))
         for done in track(range(config.rounds), f"Adding {', '.join(self.added)}"):
             self.round += 1
+            self.federation.round_started(done + 1, config.rounds)
             request = TrainIncrement(
                 old=self.old,
                 shares=self.shares(images).tolist(),
@@ -173,11 +174,11 @@ def _margin(features: Gaussians) -> float:
     return max(float(np.median(apart.min(axis=1))) / 2, 1e-6)
 
 
-def _pretrained(settings: StudySettings) -> Backbone:
+def first_encoder(settings: StudySettings) -> Backbone:
     config = settings.screening
     encoder, frozen = pretrained_encoder(settings, config.size, config.size)
     trained = config.model_dump(include={"frozen_groups", "frozen_depthwise"})
-    return Backbone(frozen.changed(**trained), encoder)
+    return tried(Backbone, frozen.changed(**trained), encoder)
 
 
 def _refreshed(z: Gaussians, seen: ClassMoments) -> Gaussians:

@@ -9,14 +9,18 @@ from ocufed.model.file import Section, model_bytes, read_sections
 from ocufed.screening.classes import MAX_CLASSES
 from ocufed.screening.model import IncrementReport, Screener, load_screener
 from ocufed.terminal import note
+from ocufed_server.results.earlier import VERSIONS_FOLDER
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.results.report import ReportSection
 from ocufed_server.screening.evaluation import ScreeningEvaluation, evaluate_screening
-from ocufed_server.screening.increment import Increment, classes_on_offer, count_images
+from ocufed_server.screening.increment import (
+    Increment,
+    classes_on_offer,
+    count_images,
+    first_encoder,
+)
 from ocufed_server.screening.report import report_section
 from ocufed_server.strategy import Strategy, Study
-
-VERSIONS_FOLDER = "versions"
 
 
 class ScreeningStrategy(Strategy):
@@ -46,6 +50,8 @@ class ScreeningStrategy(Strategy):
         )
         if len(known) + len(self.pending[0]) < 2:
             raise UserError(f"The first increment needs two classes. Name one beside {classes[0]}.")
+        if not self.screener:
+            first_encoder(self.settings)  # an encoder that won't do is refused before any training
 
     def has_work(self) -> bool:
         return bool(self.screener or self.pending)

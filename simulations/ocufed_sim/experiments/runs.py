@@ -27,8 +27,8 @@ from ocufed_client.privacy.gate import Gate
 from ocufed_client.privacy.settings import Privacy
 from ocufed_client.site import open_site
 from ocufed_client.task import SiteData
-from ocufed_server.forecast.progress import CHECKPOINT_FILE
 from ocufed_server.forecast.strategy import train
+from ocufed_server.results.earlier import CHECKPOINT_FILE
 from ocufed_sim.grid import run_apps
 
 
