@@ -20,11 +20,9 @@ from ocufed.files import write_atomically
 from ocufed.records import Record
 
 MODEL_FILE = "model.safetensors"
-DESCRIPTION_FILE, APPROVALS_FILE, PATIENTS_FILE = (
-    "description.json",
-    "approvals.json",
-    "patients.json",
-)
+DESCRIPTION_FILE = "description.json"
+APPROVALS_FILE = "approvals.json"
+PATIENTS_FILE = "patients.json"
 
 
 class Received(Record):

@@ -77,9 +77,7 @@ def opt_out_summary(site: Site) -> str | None:
     if names := sorted({name for each in statuses for name in each.learnt_by}):
         sentences.append(f"Experiments that had learnt from some of them: {', '.join(names)}.")
     if rows := [each.row for each in statuses if each.standing == "unknown"]:
-        sentences.append(
-            f"Rows that match no patient: {', '.join(rows[:10])}{', ...' * (len(rows) > 10)}."
-        )
+        sentences.append(f"Rows that match no patient: {len(rows):,}, such as row {rows[0]}.")
     return " ".join([*sentences, "`client status` has the details."])
 
 

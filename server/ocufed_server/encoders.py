@@ -43,19 +43,19 @@ def pretrained_encoder(
     except Exception as error:  # timm, torch and the hub each raise their own kinds
         raise UserError(
             f"The pretrained {settings.encoder} could not be loaded from {file or 'its model hub'} "
-            f"({_reason(error)}). Check 'encoder' in study.yaml, or name a local copy of its weights as "
-            "'encoder_weights'."
+            f"({_reason(error)}). Check 'encoder' in study.yaml, or name a local copy of its "
+            "weights as 'encoder_weights'."
         ) from error
-    described = dict(
-        encoder=settings.encoder,
-        frozen_groups=100,
-        frozen_depthwise=False,
-        rows=rows,
-        columns=columns,
-        features=features,
-        early_stage=early_stage,
-        normalisation=settings.normalisation or _own_normalisation(settings, encoder),
-    )
+    described = {
+        "encoder": settings.encoder,
+        "frozen_groups": 100,
+        "frozen_depthwise": False,
+        "rows": rows,
+        "columns": columns,
+        "features": features,
+        "early_stage": early_stage,
+        "normalisation": settings.normalisation or _own_normalisation(settings, encoder),
+    }
     return encoder, checked(Architecture, described, f"The encoder {settings.encoder}")
 
 

@@ -12,7 +12,7 @@ from ocufed.forecast.requests import TakeCensus
 from ocufed.splits import Split
 from ocufed_client.check.command import check_site
 from ocufed_client.cohort import load_cohort
-from ocufed_client.preparing.store import FORMAT_1, FORMAT_2, FORMAT_3
+from ocufed_client.preparing.store import FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4
 from ocufed_client.reading import reasons
 from ocufed_client.responder import Responder
 from ocufed_client.site import open_site
@@ -150,13 +150,15 @@ def test_a_site_with_both_follows_the_requests(folder):
         (FORMAT_1, ["modality", "assumptions", "issuer", "birth_date", "sex"]),
         (FORMAT_2, ["issuer", "birth_date", "sex"]),
         (FORMAT_3, []),
+        (FORMAT_4, None),
     ],
 )
 def test_a_store_of_an_earlier_format_keeps_its_scans(tmp_path, version, lacking):
     exports.save(exports.plain(), tmp_path / "scans" / "a.dcm")
     load(tmp_path)
     with closing(sqlite3.connect(tmp_path / "state" / "scans.sqlite")) as database:
-        for column in (*lacking, "row_mm", "column_mm", "flaw"):
+        database.execute("DROP TABLE opted_out")
+        for column in () if lacking is None else (*lacking, "row_mm", "column_mm", "flaw"):
             database.execute(f"ALTER TABLE results DROP {column}")
         database.executescript(
             f"UPDATE results SET scanner = 'as stored'; PRAGMA user_version = {version};"

@@ -10,8 +10,10 @@ from ocufed.errors import UserError
 from ocufed.forecast.model import load_model
 from ocufed.model.network import Backbone
 from ocufed.settings import load_settings
-from ocufed_server.encoders import pretrained_encoder
+from ocufed_server import encoders
+from ocufed_server.encoders import pretrained_encoder, tried
 from ocufed_sim import notebook
+from tests.cohorts import untrained_settings
 
 VIT = "vit_tiny_patch16_224"
 OWN = "normalisation: {mean: [0.1, 0.2, 0.3], std: [0.4, 0.5, 0.6]}\n"
@@ -65,8 +67,32 @@ def test_a_checkpoint_of_another_network_is_refused(published, tmp_path):
     with pytest.raises(UserError, match=r"lacks 4 of the encoder's layers, such as blocks\.7"):
         pretrained_encoder(settings, 32, 32)
     (tmp_path / "weights.pth").write_text("<html>Sign in to download</html>")
-    with pytest.raises(UserError, match=r"could not be loaded from .*weights\.pth"):
+    with pytest.raises(UserError, match=r"could not be loaded from .*weights\.pth") as error:
         pretrained_encoder(settings, 32, 32)
+    assert "it is not a checkpoint that holds weights alone" in str(error.value)
+
+
+def test_a_new_study_gets_the_normalisation_that_timm_records(published, tmp_path):
+    settings = load_settings(config=study_file(tmp_path, published.state_dict()))
+
+    def normalisation(tag, **changes):
+        tagged = settings.changed(encoder=f"{VIT}.{tag}", **changes)
+        return pretrained_encoder(tagged, 32, 32)[1].normalisation
+
+    assert normalisation("augreg_in21k").model_dump() == {"mean": (0.5,) * 3, "std": (0.5,) * 3}
+    assert normalisation("augreg_in21k", own_normalisation=False) is None
+
+
+def test_an_encoder_that_the_sites_could_not_use_is_refused(tmp_path, monkeypatch):
+    encoder, frozen = pretrained_encoder(untrained_settings(tmp_path), 32, 32)
+    before = torch.get_rng_state()
+    tried(Backbone, frozen, encoder)
+    assert torch.equal(torch.get_rng_state(), before)
+    with pytest.raises(UserError, match=r"can't be trained .*one vector an image"):
+        tried(Backbone, frozen.changed(features=3), encoder)
+    monkeypatch.setattr(encoders, "MAX_WEIGHT_BYTES", 1000)
+    with pytest.raises(UserError, match="Raise 'frozen_groups'"):
+        tried(Backbone, frozen, encoder)
 
 
 def test_a_study_trains_the_last_blocks_of_a_foundation_model(

@@ -92,7 +92,7 @@ def test_a_change_of_data_is_in_the_status_and_the_report(study):
     record_run(study.path, "a", "a")
     (study.path / "checkpoint.safetensors").touch()
     changes = record_run(study.path, "a", "b", "b").record.data_changes()
-    told = "The data of vienna changed during the study: its scans or their labels differ since round 1"
+    told = "vienna changed during the study: its scans or their labels differ since round 1"
     assert len(changes) == 1 and told in server("status", study.path)
     assert told in report_page(Metrics(data_changes=changes)).decode()
     (study.path / "checkpoint.safetensors").unlink()

@@ -103,10 +103,10 @@ class ScanStore(Store):
 
     contents, version, tables = "prepared scans", VERSION, TABLES
     migrations = {
-        number * 1000 + PREPARATION_VERSION: statements
-        for number, statements in enumerate(
-            (FROM_FORMAT_1, FROM_FORMAT_2, FROM_FORMAT_3, FROM_FORMAT_4), 1
-        )
+        FORMAT_1: FROM_FORMAT_1,
+        FORMAT_2: FROM_FORMAT_2,
+        FORMAT_3: FROM_FORMAT_3,
+        FORMAT_4: FROM_FORMAT_4,
     }
 
     def update(
