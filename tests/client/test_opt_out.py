@@ -142,13 +142,13 @@ def test_the_next_reply_lacks_ten_patients_and_status_names_the_models(
     def counted(name, **fields):
         reply = send(handler, CENSUS, name, experiment=Experiment(name=name, **fields))
         assert reply.outcome is wire.ReplyStatus.ANSWERED
-        return max([*audit.entries(site.state)][-1].patients.values())
+        return [*audit.entries(site.state)][-1].patients["training sums, with outcomes: training"]
 
     before = counted("before")
     (model := SiteExperiment(site.state, "before").model_file).write_bytes(b"a model")
     send(handler, CENSUS, "scoring", experiment=Experiment(name="scoring"), trains=False)
     opt_out(tmp_path, leaver)
-    assert 0 < counted("after") <= before - 10
+    assert counted("after") == before - 10
     counted("heir", starts_from=file_digest(model))
 
     status = CliRunner().invoke(cli, ["status", "--site", str(tmp_path)]).stdout
