@@ -105,8 +105,10 @@ def run_apps[T](
     folder: Path,
     kinds: RequestTypes | None = None,
     experiment: Experiment | None = None,
+    trains: bool = True,
 ) -> T:
-    return run_on(InProcessGrid(responders, kinds, folder / "state"), job, folder, experiment)
+    grid = InProcessGrid(responders, kinds, folder / "state")
+    return run_on(grid, job, folder, experiment, trains)
 
 
 def run_on[T](
@@ -114,6 +116,7 @@ def run_on[T](
     job: Callable[[Federation], T],
     folder: Path,
     experiment: Experiment | None = None,
+    trains: bool = True,
 ) -> T:
     """Run `job` on the sites, holding the lock of `folder`. A site that fails stops the run."""
     every_site = FederationSettings(quorum=len(grid.names()), attempts=1)
@@ -123,6 +126,7 @@ def run_on[T](
         grid,
         every_site,
         experiment=experiment or Experiment(),
+        trains=trains,
     )
     with only_run_in(folder, assignment.experiment.name):
         run_server_app(grid, assignment)
