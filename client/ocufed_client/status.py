@@ -19,6 +19,11 @@ from ocufed_client.privacy import audit
 from ocufed_client.privacy.summary import Traffic, spent_budget
 from ocufed_client.site import Site
 
+HELD_BACK = (
+    "So that no subtraction shows a patient who has left, a few others are left out of the same "
+    "figures. Fewer are lost if patients are listed in batches."
+)
+
 
 class ExperimentStatus(Record):
     name: str
@@ -90,6 +95,8 @@ def as_text(status: SiteStatus, options: str) -> str:
         paragraphs.append(["No experiment has asked anything yet, so nothing has left the site."])
     paragraphs.append([_spent(status.privacy)])
     paragraphs.append([*map(str, status.opt_outs)] or ["No patient has opted out."])
+    if status.opt_outs and status.privacy is None:
+        paragraphs[-1].append(HELD_BACK)
     return printable("\n\n".join(map("\n".join, paragraphs)))
 
 

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -84,3 +85,10 @@ PROTOCOLS = ["Macular Cube", "Optic Disc_Cube", "3D Wide: macula, disc", "Discov
 def test_protocol_filter(settings, kept):
     objection = ProtocolFilter(**settings).objection
     assert [index for index, name in enumerate(PROTOCOLS) if not objection(name)] == kept
+
+
+def test_windows_has_no_modes_to_set(tmp_path, monkeypatch):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state").chmod(0o755)
+    monkeypatch.setattr("ocufed.files.sys", SimpleNamespace(platform="win32"))
+    assert open_site(tmp_path).state.stat().st_mode & 0o777 == 0o755

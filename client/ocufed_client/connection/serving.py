@@ -119,7 +119,7 @@ def _serve_forever(
 
 def _say_why_waiting(site: Site, client: FleetClient, problem: Unreachable, is_news: bool) -> None:
     if isinstance(problem, NotListening):
-        doing, detail = IDLE, f"Nothing listens at {client.kit.details.address} for now."
+        doing, detail = IDLE, f"It looks for the coordinator at {client.kit.details.address}."
         log.info("%s. %s", doing, detail)
     else:
         doing, detail = "Trying to reach the coordinator", str(problem)
