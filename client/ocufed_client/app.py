@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -150,7 +151,9 @@ class MessageHandler:
                 log.info("Taking part in the experiment %s.", name)
             return
         self._cache.resolve(header.attachments, sent)  # so that they aren't sent at each repeat
-        where = "--site SITE" + f" --state {self._state}" * (self._state.name != "state")
+        state, is_simulated = self._state, self._state.name != "state"
+        options = ["--site", "SITE", "--state", state] if is_simulated else ["--site", state.parent]
+        where = shlex.join(map(str, options))
         reason = (
             f"The experiment {name} waits for this site's approval. Read it with `client status "
             f"{where}`, and approve it with `client approve {where} {name}`."
@@ -181,7 +184,8 @@ class MessageHandler:
         if isinstance(request, DeliverModel):
             request = request.changed(experiment=name)
         log.info("%s (%s)", header.kind, stage)
-        activity.post(self._state, f"Answering {header.kind} ({stage})", experiment=name)
+        doing = f"Answering the coordinator's request '{header.kind}' ({stage})"
+        activity.post(self._state, doing, experiment=name)
         try:
             reply = self._answer(request, attachments)
         finally:

@@ -154,7 +154,7 @@ def status(
     from ocufed_client.site import open_site
     from ocufed_client.status import as_text, site_status
 
-    current = site_status(open_site(site, state))
+    current = site_status(open_site(site, _existing(state)))
     options = shlex.join(["--site", str(site), *(["--state", str(state)] if state else [])])
     print(current.model_dump_json(indent=2) if as_json else as_text(current, options))
 
@@ -171,7 +171,7 @@ def approve(
     from ocufed_client.site import open_site
     from ocufed_client.status import description
 
-    opened = open_site(site, state)
+    opened = open_site(site, _existing(state))
     if not opened.settings.policy.needs_approval:
         raise UserError(
             f"{opened.name} takes part in every experiment. To decide on each, put "
@@ -193,6 +193,12 @@ def approve(
         typer.confirm("Approve it?", abort=True)
     kept.approve(received.experiment)
     note(f"{experiment} is approved, until its description or settings change.")
+
+
+def _existing(state: Path | None) -> Path | None:
+    if state and not state.is_dir():
+        raise UserError(f"{state} is not a folder. After `simulate`, name OUT/state/SITE.")
+    return state
 
 
 def parse_months(options: list[str]) -> list[float]:

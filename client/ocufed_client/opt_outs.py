@@ -73,7 +73,7 @@ def opt_out_summary(site: Site) -> str | None:
     """Sum the opt-outs up for the terminal and the log, without naming a patient."""
     if not (statuses := opt_out_statuses(site)):
         return None
-    sentences = [f"Patients who have opted out, and are not used: {len(statuses):,}."]
+    sentences = [f"Patients listed as opted out, and not used: {len(statuses):,}."]
     if names := sorted({name for each in statuses for name in each.learnt_by}):
         sentences.append(f"Experiments that had learnt from some of them: {', '.join(names)}.")
     if rows := [each.row for each in statuses if each.standing == "unknown"]:

@@ -20,8 +20,8 @@ from ocufed_client.privacy.summary import Traffic, spent_budget
 from ocufed_client.site import Site
 
 HELD_BACK = (
-    "So that no subtraction shows a patient who has left, a few others are left out of the same "
-    "figures. Fewer are lost if patients are listed in batches."
+    "So that no subtraction shows a patient who has left, about 9 others are left out of the same "
+    "figures, or more at a small site. List patients in batches to lose fewer."
 )
 
 

@@ -233,7 +233,7 @@ class Aggregator:
             if not (short or is_held) and (not awaited or deadline.is_over()):
                 break
             if unapproved and (short or is_held):
-                self._post("waiting for approval", unapproved, aloud=True)
+                self._post("held for approval", unapproved, aloud=True)
             elif len(answered) + len(awaited) < quorum:
                 missing = enrolled - answered - awaited
                 self._post(

@@ -26,7 +26,7 @@ def test_each_experiment_waits_for_approval_and_leaves_its_own_model(tmp_path):
         return run(client_cli, command, "--site", tmp_path / "vienna", *arguments)
 
     def waits_for_vienna():
-        wait_until(lambda: toy.status().activity == "waiting for approval")
+        wait_until(lambda: toy.status().activity == "held for approval")
         assert toy.status().waiting_for == ("vienna",)
         assert toy.status().sites["vienna"].problem == "has not approved the experiment"
 
