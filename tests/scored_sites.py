@@ -1,17 +1,20 @@
 """Evaluating made-up scores through the real gate, evaluator and strategy, without a network."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 
+from ocufed.forecast import tallies
 from ocufed.forecast.metadata import ForecastMetadata
-from ocufed.forecast.requests import DrawCurves, LocateScores, Resample, Tabulate
 from ocufed.messages import Sums, Total
 from ocufed.model.architecture import Architecture
 from ocufed.products import opened
 from ocufed.splits import Split
+from ocufed_client.forecast import tallies as own_tallies
 from ocufed_client.forecast.evaluator import Evaluator
 from ocufed_client.privacy.gate import Gate
 from ocufed_server.forecast.evaluation import evaluate
@@ -21,18 +24,21 @@ ARCHITECTURE = Architecture(
 )
 
 
+@contextmanager
+def replicates(count):
+    """Fewer replicates save time, and make intervals rougher."""
+    with patch.object(tallies, "REPLICATES", count), patch.object(own_tallies, "REPLICATES", count):
+        yield
+
+
 class ScoredSite:
-    def __init__(self, scored, gate=None):
+    def __init__(self, scored, gate=None, covariates=None, other_scores=None):
+        """`other_scores` are those of a model with the attachment `other`."""
         visits = replace(scored.visits, key=np.arange(len(scored.visits)))
-        scorer = SimpleNamespace(scores=lambda _, __, keys: scored.scores[keys])
+        both = scored.scores, other_scores
+        scorer = SimpleNamespace(scores=lambda _, weights, keys: both["other" in weights][keys])
         self.gate = gate or Gate()
-        evaluator = Evaluator("site", visits, scorer, self.gate)
-        self.handlers = {
-            LocateScores: evaluator.locate,
-            Tabulate: evaluator.tabulate,
-            Resample: evaluator.tabulate,
-            DrawCurves: evaluator.curves,
-        }
+        self.handlers = Evaluator("site", visits, scorer, self.gate, covariates).handlers()
 
     def answer(self, request, weights):
         return self.gate.answer(request, weights, self.handlers, {})
@@ -48,12 +54,13 @@ class PlainSum:
         replies = {name: site.answer(request, weights) for name, site in self.sites.items()}
         sums = opened(reduce(Sums.plus, (reply.sums for reply in replies.values())))
         releases = {name: reply.release for name, reply in replies.items() if reply.release}
-        return Total(sums, tuple(replies), releases)
+        used = {name: reply.protection for name, reply in replies.items() if reply.protection}
+        return Total(sums, tuple(replies), releases, used)
 
 
-def model_with(calibration):
+def model_with(calibration, **weights):
     metadata = ForecastMetadata(architecture=ARCHITECTURE, split=Split(), calibration=calibration)
-    return SimpleNamespace(metadata=metadata, network=SimpleNamespace(attachments=dict))
+    return SimpleNamespace(metadata=metadata, network=SimpleNamespace(attachments=lambda: weights))
 
 
 def evaluated(scored_sites, calibration):

@@ -139,6 +139,7 @@ class Responder:
             trains_on_outcomes=settings.outcomes_use == "train",
             compile=settings.compile,
             folder=site.folder,
+            columns=settings.columns,
         )
         budget = Budget(privacy, site.state, name, len(self._tasks)) if privacy else None
         gate = Gate(settings.policy, budget, Groups(site.state, name))

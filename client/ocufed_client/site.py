@@ -249,6 +249,10 @@ def manifest_in(folder: Path) -> list[Path]:
     return [file] if file else []
 
 
+def patients_file(folder: Path) -> Path | None:
+    return _optional_file(folder, "patients", SHEET_SUFFIXES, SHEET_LOOKALIKES)
+
+
 def read_site_settings(folder: Path) -> SiteSettings:
     file = _optional_file(folder, "site", (".yaml", ".yml"), (".yaml.txt", ".yml.txt"))
     return checked(SiteSettings, read_yaml(file), file) if file else SiteSettings()

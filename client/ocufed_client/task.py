@@ -1,6 +1,6 @@
 """The base class of a task's code at a site."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ocufed_client.cohort import Cohort
 from ocufed_client.features import FeatureCache
 from ocufed_client.privacy.gate import Gate, Handlers
 from ocufed_client.screening.collection import Collection
+from ocufed_client.site import ColumnNames
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class SiteData[Data: Cohort | Collection]:
     trains_on_outcomes: bool = True
     compile: bool = False
     folder: Path = Path()  # for files of the task's own
+    columns: ColumnNames = field(default_factory=ColumnNames)  # the site's own headings
 
 
 class TaskClient[Data: Cohort | Collection]:

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from operator import length_hint
-from typing import Annotated
+from typing import Annotated, Protocol
 
 import typer
 from rich.console import Console
@@ -35,6 +35,21 @@ def note(text: str) -> None:
 def printable(text: str) -> str:
     """Return another party's text with its control characters escaped, apart from line breaks."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+class Answer(Protocol):
+    """A command's result, for people or as JSON."""
+
+    def print(self) -> None: ...
+
+    def model_dump_json(self, *, indent: int) -> str: ...
+
+
+def print_answer(answer: Answer, as_json: bool) -> None:
+    if as_json:
+        print(answer.model_dump_json(indent=2))
+    else:
+        answer.print()
 
 
 def track[Item](

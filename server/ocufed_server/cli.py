@@ -13,7 +13,7 @@ from ocufed.errors import UserError
 from ocufed.experiments import DEFAULT, experiment_names
 from ocufed.files import require_own
 from ocufed.signals import interrupt_on_termination
-from ocufed.terminal import VersionOption, note, run_command
+from ocufed.terminal import VersionOption, note, print_answer, run_command
 
 cli = typer.Typer(
     no_args_is_help=True,
@@ -27,6 +27,8 @@ SiteName = Annotated[str, typer.Argument(help="The site's name, which its folder
 Experiment = Annotated[
     str, typer.Option(metavar="NAME", help="The experiment in STUDY_DIR/experiments/NAME.")
 ]
+ModelName = Annotated[Path, typer.Argument(metavar="MODEL", help="A file, or an experiment.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 HOST_HELP = "A name or IP address by which sites reach this machine. May be repeated."
 
@@ -130,9 +132,35 @@ def evaluate(
 
 
 @cli.command()
+def census(study: Study, as_json: Json = False, experiment: Experiment = DEFAULT) -> None:
+    """Count the sites' patients, eyes and events, without training."""
+    with _stoppable("Stopped."):
+        from ocufed_server.hosting.queries import host_census
+        from ocufed_server.hosting.study_folder import open_study
+
+        print_answer(host_census(open_study(study, experiment)), as_json)
+
+
+@cli.command()
+def compare(
+    study: Study,
+    first: ModelName,
+    second: ModelName,
+    as_json: Json = False,
+    experiment: Experiment = DEFAULT,
+) -> None:
+    """Give the paired differences between two models' figures, with 95% intervals."""
+    with _stoppable("Stopped."):
+        from ocufed_server.hosting.queries import host_comparison
+        from ocufed_server.hosting.study_folder import open_study
+
+        print_answer(host_comparison(open_study(study, experiment), first, second), as_json)
+
+
+@cli.command()
 def status(
     study: Study,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
     experiment: Annotated[
         str | None, typer.Option(metavar="NAME", help="[default: the one that is running]")
     ] = None,
@@ -163,7 +191,7 @@ def status(
 @cli.command()
 def experiments(
     study: Study,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> None:
     """List the experiments side by side. The output folder of `simulate` will do too."""
     from ocufed_server.experiments import experiments_table, list_experiments

@@ -9,7 +9,7 @@ import typer
 
 from ocufed.errors import UserError
 from ocufed.experiments import DEFAULT
-from ocufed.terminal import VersionOption, run_command
+from ocufed.terminal import VersionOption, print_answer, run_command
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -41,18 +41,34 @@ def simulate(
     experiment: Annotated[
         str, typer.Option(metavar="NAME", help="Keep the results in OUT/experiments/NAME.")
     ] = DEFAULT,
+    census: Annotated[bool, typer.Option("--census", help="Only count the patients.")] = False,
+    compare: Annotated[
+        tuple[Path, Path] | None,
+        typer.Option(metavar="MODEL MODEL", help="Only compare two models at the sites."),
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the census or the comparison as JSON.")
+    ] = False,
     version: VersionOption = False,
 ) -> None:
     """Run a federated study on one machine. Run it again to resume."""
     from ocufed.settings import load_settings
 
     settings = load_settings(preset, config, seed, default_preset="quick")
+    if sum(map(bool, (evaluate, census, compare, ray))) > 1:
+        raise UserError("Give only one of --evaluate, --census, --compare and --ray.")
+    if as_json and not (census or compare):
+        raise UserError("--json goes with --census or --compare. Other figures go into --out.")
     if ray:
         _require_ray()
     from ocufed_sim import demo, queries, simulation
 
     if evaluate:
         queries.evaluate(sites or [], evaluate, settings, out, experiment)
+    elif census:
+        print_answer(queries.census(sites or [], settings, out, experiment), as_json)
+    elif compare:
+        print_answer(queries.compare(sites or [], *compare, settings, out, experiment), as_json)
     elif sites:
         simulation.simulate(sites, settings, out, ray, experiment=experiment)
     else:

@@ -19,6 +19,8 @@ from ocufed_client.forecast.arrays import array_features, array_forecasts
 from ocufed_client.forecast.predict import NO_NORMS, Forecast, reading
 from ocufed_client.reading.listing import Size
 from ocufed_client.screening.screen import Screening, screen
+from ocufed_server.census import Census
+from ocufed_server.compare import Comparison
 from ocufed_server.experiments import ExperimentSummary, list_experiments
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.strategy import RoundCallback
@@ -26,11 +28,15 @@ from ocufed_sim import queries, simulation
 from ocufed_sim.demo import run_demo
 
 __all__ = [
+    "Census",
+    "Comparison",
     "Forecast",
     "Metrics",
     "Model",
     "Screening",
     "UserError",
+    "census",
+    "compare",
     "evaluate",
     "experiments",
     "load_model",
@@ -141,6 +147,31 @@ def evaluate(
 ) -> Metrics:
     """Score a model file as `server evaluate` does. `out` holds the sites' state and the result."""
     return queries.evaluate(_paths(sites), Path(model), _settings(config), Path(out), experiment)
+
+
+def census(
+    sites: Place | Iterable[Place],
+    *,
+    out: Place,
+    config: Place | None = None,
+    experiment: str = DEFAULT,
+) -> Census:
+    """Count the sites' patients as `server census` does. `print()` on the result shows it."""
+    return queries.census(_paths(sites), _settings(config), Path(out), experiment)
+
+
+def compare(
+    sites: Place | Iterable[Place],
+    first: Place,
+    second: Place,
+    *,
+    out: Place,
+    config: Place | None = None,
+    experiment: str = DEFAULT,
+) -> Comparison:
+    """Compare two models as `server compare` does. `print()` on the result shows it."""
+    models = Path(first), Path(second)
+    return queries.compare(_paths(sites), *models, _settings(config), Path(out), experiment)
 
 
 def _settings(config: Place | None) -> StudySettings:

@@ -1,6 +1,7 @@
 """What `simulate` can ask of sites without training, as the `server` commands do."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from ocufed.errors import UserError
@@ -9,6 +10,8 @@ from ocufed.files import require_own
 from ocufed.messages import Federation
 from ocufed.scans import Modality
 from ocufed.settings import StudySettings
+from ocufed_server.census import Census, take_census
+from ocufed_server.compare import Comparison, compare_models, find_model, load_pair
 from ocufed_server.forecast.strategy import study_modality
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.study import evaluate_model
@@ -39,6 +42,27 @@ def evaluate(
     )
 
 
+def census(
+    folders: Sequence[Path], settings: StudySettings, out: Path, experiment: str = DEFAULT
+) -> Census:
+    job = partial(take_census, settings=settings)
+    return _run(folders, out, study_modality(settings), job, settings.as_experiment(experiment))
+
+
+def compare(
+    folders: Sequence[Path],
+    first: Path,
+    second: Path,
+    settings: StudySettings,
+    out: Path,
+    experiment: str = DEFAULT,
+) -> Comparison:
+    files = [find_model(name, out) for name in (first, second)]
+    modality = load_pair(files)[0].metadata.architecture.modality
+    job = partial(compare_models, first=files[0], second=files[1])
+    return _run(folders, out, modality, job, settings.as_experiment(experiment))
+
+
 def _modality_of(model: Path, settings: StudySettings) -> Modality:
     if not model.is_file():
         raise UserError(f"There is no model file at {model}. Check the path.")
@@ -50,7 +74,7 @@ def _run[T](
     out: Path,
     modality: Modality,
     job: Callable[[Federation], T],
-    experiment: Experiment | None = None,
+    experiment: Experiment,
 ) -> T:
     if not folders:
         raise UserError("Name the folders of the sites to ask.")

@@ -24,6 +24,13 @@ from ocufed_sim.experiments.runs import changed
 from ocufed_sim.grid import run_apps
 from ocufed_sim.simulation import open_sites, simulate
 from tests.cohorts import untrained_settings
+from tests.scored_sites import replicates
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_replicates():
+    with replicates(4):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +109,17 @@ def test_a_model_that_names_no_sites_is_external_only_where_the_study_says(study
     found = notebook.evaluate(sites.values(), file, out=out, config=config).forecast
     assert found.external == {"southampton": metrics.forecast.external["southampton"]}
     assert found.pooled == metrics.forecast.pooled
+
+
+def test_two_models_are_compared_on_patients_that_neither_has_seen(study, sites):
+    out, metrics = study
+    fold = out / metrics.forecast.external_models["moorfields"]
+    found = notebook.compare([sites["vienna"], sites["southampton"]], "default", fold, out=out)
+    own = metrics.forecast.sites["vienna"], metrics.forecast.external["southampton"]
+    for differences, expected in zip((found.pooled, found.external), own, strict=True):
+        assert differences.patients == expected.patients
+        assert differences.cindex.first == pytest.approx(expected.cindex, abs=0.002)
+    assert found.external.sites == ("southampton",) and not found.notes
 
 
 def test_a_private_external_site_pays_once_for_all_its_patients(

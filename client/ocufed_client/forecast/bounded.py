@@ -7,11 +7,12 @@ patients. A site without patients still answers, and is charged.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from ocufed.forecast.evaluation import NAMES, ForecastMetrics
+from ocufed.forecast.evaluation import FITTED_NAMES, NAMES, ForecastMetrics
 from ocufed.forecast.metadata import Adjustment
 from ocufed.forecast.model import hyperplane
 from ocufed.forecast.requests import (
@@ -53,6 +54,10 @@ KEPT_FOR_CALIBRATION = 0.6  # of the budget
 NAMING_SHARE, LOCATING_SHARE, OUTCOMES_SHARE = 0.1, 0.25, 0.9
 LOCATING_SHARE_WITHOUT_OUTCOMES = 0.8
 EVALUATION_SHARE = 0.5  # of what the test patients have left, so that other models can be scored
+NOT_PRIVATE = (
+    "Withheld: a site with differential privacy gives no calibration fit and no censoring-weighted "
+    "ranking, and is in no subgroup."
+)
 
 
 class BoundedAnswers:
@@ -176,10 +181,10 @@ class BoundedAnswers:
         if not released:
             return ForecastMetrics.absent("Withheld: the site's privacy budget is spent.")
         drowned = "Withheld: on so few test patients, differential privacy's noise drowns it."
-        values = released["figures"]
-        reasons = {
-            name: drowned for name, is_nan in zip(NAMES, np.isnan(values), strict=True) if is_nan
-        }
+        measured = released["figures"]
+        values = np.pad(measured, (0, len(NAMES) - len(measured)), constant_values=np.nan)
+        reasons = dict.fromkeys(compress(NAMES, np.isnan(measured)), drowned)
+        reasons |= dict.fromkeys(NAMES[len(measured) :] + FITTED_NAMES, NOT_PRIVATE)
         reasons["intervals.cindex"] = (
             "Its figures are noised and from coarse bins, and are not pooled."
         )

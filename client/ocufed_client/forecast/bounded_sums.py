@@ -52,7 +52,7 @@ def patient_gradients(visits: Visits, features: Array, w: Array) -> Array:
 
 def name_scanners(visits: Visits, mechanism: Mechanism) -> dict[str, Array]:
     """Return the noised patient count of each scanner that has clearly enough patients."""
-    names, which = np.unique(_usual_scanner(visits), return_inverse=True)
+    names, which = np.unique(usual_scanner(visits), return_inverse=True)
     first = np.unique(visits.patient, return_index=True)[1]
     patients = mechanism.sum(np.eye(len(names))[which[first]], bound=1, share=1)
     least = FEWEST_PATIENTS + mechanism.rarity * mechanism.deviation(bound=1, share=1)
@@ -61,12 +61,12 @@ def name_scanners(visits: Visits, mechanism: Mechanism) -> dict[str, Array]:
 
 def scanner_groups(visits: Visits, named: Sequence[str]) -> dict[str, Array]:
     """The rows of each named scanner. No patient is in two groups."""
-    usual = _usual_scanner(visits)
+    usual = usual_scanner(visits)
     groups = {name: (visits.scanner == name) & (usual == name) for name in sorted(named)}
     return groups or {ANY_SCANNER: np.ones(len(visits), bool)}
 
 
-def _usual_scanner(visits: Visits) -> Array:
+def usual_scanner(visits: Visits) -> Array:
     """Return, for each scan, the scanner that took most of that patient's scans."""
     counted = Counter(zip(visits.patient.tolist(), visits.scanner.tolist(), strict=True))
     usual = dict(sorted(counted, key=counted.__getitem__))

@@ -1,5 +1,6 @@
 """The forecast at a site: which handler answers which request."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,21 +10,18 @@ from ocufed.forecast.requests import (
     Adjust,
     Adjustments,
     DescribeAdaptation,
+    DescribeCohort,
     DescribeRefusals,
-    DrawCurves,
     Guard,
-    LocateScores,
     MeasureSpread,
     NetworkRequest,
     RankOutcomes,
-    Resample,
     ScoreExternally,
     ScorePrivately,
     SumGradients,
     SumMoments,
     SumNorms,
     SumOutcomes,
-    Tabulate,
     TakeCensus,
     Train,
     Validate,
@@ -32,7 +30,9 @@ from ocufed.messages import Attachments, Reply, Request
 from ocufed_client.cohort import Cohort
 from ocufed_client.forecast.admission import admitted
 from ocufed_client.forecast.bounded import BoundedAnswers
+from ocufed_client.forecast.census import UNDER_EPSILON, CensusTaker
 from ocufed_client.forecast.checks import Checks
+from ocufed_client.forecast.covariates import sheet_covariates
 from ocufed_client.forecast.evaluator import Evaluator
 from ocufed_client.forecast.geometry import by_geometry
 from ocufed_client.forecast.scores import Scorer
@@ -67,7 +67,9 @@ class ForecastClient(TaskClient[Cohort]):
             gate,
             site.compile,
         )
-        self._evaluator = Evaluator(site.name, for_scoring, scorer, gate)
+        covariates = partial(sheet_covariates, site)
+        self._census = CensusTaker(site.data, for_scoring, covariates, gate)
+        self._evaluator = Evaluator(site.name, for_scoring, scorer, gate, covariates)
 
     def answer(self, request: Request[Any, Any], weights: Attachments) -> Reply[Any, Any]:
         if self.site.name in getattr(request, "left_out", ()):
@@ -79,6 +81,7 @@ class ForecastClient(TaskClient[Cohort]):
 
     def exact_handlers(self) -> Handlers:
         return {
+            DescribeCohort: self._census.describe,
             TakeCensus: self._trainer.census,
             SumMoments: self._trainer.moments,
             Train: self._trainer.train,
@@ -88,13 +91,9 @@ class ForecastClient(TaskClient[Cohort]):
             RankOutcomes: self._checks.agreement,
             SumNorms: self._checks.norms,
             DescribeRefusals: self._checks.refusals,
-            LocateScores: self._evaluator.locate,
-            Tabulate: self._evaluator.tabulate,
-            Resample: self._evaluator.tabulate,
-            DrawCurves: self._evaluator.curves,
+            **self._evaluator.handlers(),
             DescribeAdaptation: self._adaptation,
             **dict.fromkeys((SumGradients, MeasureSpread, SumOutcomes), self._beside_private_sites),
-            ScoreExternally: self._evaluator.external,
             ScorePrivately: lambda *_: None,  # its patients are in the pooled metrics
         }
 
@@ -124,6 +123,7 @@ class ForecastClient(TaskClient[Cohort]):
 
 def _bounded_handlers(bounded: BoundedAnswers) -> Handlers:
     return {
+        DescribeCohort: lambda *_: UNDER_EPSILON,
         TakeCensus: bounded.census,
         SumGradients: bounded.gradients,
         MeasureSpread: bounded.spread,

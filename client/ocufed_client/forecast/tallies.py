@@ -1,11 +1,15 @@
 """A site's sums for the pooled metrics, and its own metrics. Its count tables stay here."""
 
 import hashlib
+from functools import partial
 
 import numpy as np
 
 from ocufed.forecast.calibration import Calibration
+from ocufed.forecast.calibration_fit import Derivatives, derivatives, fit_calibration
 from ocufed.forecast.evaluation import ForecastMetrics, summarise
+from ocufed.forecast.metrics import censoring_weights
+from ocufed.forecast.tables import FINEST_MONTHS, Bins
 from ocufed.forecast.tallies import (
     PERTURBATION,
     REPLICATES,
@@ -15,14 +19,22 @@ from ocufed.forecast.tallies import (
     Weighting,
     tally,
 )
-from ocufed.forecast.time import HORIZONS
+from ocufed.forecast.time import DAYS_A_MONTH, HORIZONS
+from ocufed.messages import Array
 from ocufed.products import opened
 from ocufed_client.forecast.admission import at_least
 from ocufed_client.forecast.scores import Scored
 from ocufed_client.privacy.settings import Policy
 
+BY_TIME = Bins.model_construct(scores=(0, 1), months=FINEST_MONTHS)
 # The fields of `Tallies` that make one ratio.
-RATIOS = ("concordant", "comparable"), ("ranked", "classified", "compared"), ("means",)
+RATIOS = (
+    ("concordant", "comparable"),
+    ("ranked", "classified", "compared"),
+    ("means",),
+    ("weighted_ranked", "weighted_compared"),
+    ("uno_concordant", "uno_comparable"),
+)
 
 
 def overview(scored: Scored, policy: Policy) -> Overview:
@@ -39,10 +51,15 @@ def overview(scored: Scored, policy: Policy) -> Overview:
 
 
 def tallies(
-    scored: Scored, layout: Layout, weighting: Weighting, calibration: Calibration, policy: Policy
+    scored: Scored,
+    layout: Layout,
+    weighting: Weighting,
+    calibration: Calibration,
+    policy: Policy,
+    comparison: str = "",
 ) -> Tallies:
     """Tally scans that have not converted, less the metrics with too few pooled conversions."""
-    visits, rng = scored.visits, _secret_generator(scored)
+    visits, rng = scored.visits, _secret_generator(scored, comparison)
     weights = [scored.eye_weights() if weighting == "eyes" else np.ones(len(visits))]
     if weighting == "replicates":
         patient = np.unique(visits.patient, return_inverse=True)[1]
@@ -66,6 +83,22 @@ def tallies(
     return Tallies(**fields, patients=np.array(visits.patients), converters=np.array(converters))
 
 
+def calibration_sums(
+    scored: Scored, layout: Layout, calibration: Calibration, policy: Policy, coefficients: Array
+) -> Derivatives:
+    """Sum over scans that have not converted, each weighted for censoring at each horizon."""
+    visits, (_, shown) = scored.visits, layout.shown(policy.min_events)
+    time = BY_TIME.time_bin(visits.days / DAYS_A_MONTH)
+    ends = BY_TIME.time_bin(np.array(HORIZONS))[:, None] + 1
+    cases, controls = visits.event & (time < ends), time >= ends
+    weights = censoring_weights(scored.table(BY_TIME))[np.minimum(time, ends)] * (cases | controls)
+    # A site that follows nobody until a horizon would add only conversions to it.
+    weights *= (shown & controls.any(axis=1))[:, None]
+    logits = np.array([calibration.curves.log_odds(scored.scores, months) for months in HORIZONS])
+    patient = np.unique(visits.patient, return_inverse=True)[1]
+    return derivatives(coefficients, logits, cases, weights, patient)
+
+
 def own_metrics(scored: Scored, calibration: Calibration, policy: Policy) -> ForecastMetrics:
     """The metrics of a study in which this site is alone."""
     layout = Layout.of(overview(scored, policy))
@@ -73,11 +106,16 @@ def own_metrics(scored: Scored, calibration: Calibration, policy: Policy) -> For
         opened(tallies(scored, layout, weighting, calibration, policy))
         for weighting in ("scans", "eyes", "replicates")
     )
-    return summarise(scans, eyes, replicates, layout, calibration)
+    fit = fit_calibration(partial(calibration_sums, scored, layout, calibration, policy))
+    return summarise(scans, eyes, replicates, fit, layout, calibration)
 
 
-def _secret_generator(scored: Scored) -> np.random.Generator:
-    """Seed from the patients' data, so that a rerun agrees and the coordinator can't undo it."""
-    columns = scored.visits.patient_hash, scored.visits.days, scored.scores
+def _secret_generator(scored: Scored, comparison: str) -> np.random.Generator:
+    """Seed from the patients' data, so that a rerun agrees and the coordinator can't undo it.
+
+    A comparison's name takes the place of the scores, so that both its models get the same draws.
+    """
+    model = np.array(comparison) if comparison else scored.scores
+    columns = scored.visits.patient_hash, scored.visits.days, model
     seed = hashlib.sha256(b"".join(each.tobytes() for each in columns)).digest()
     return np.random.default_rng(int.from_bytes(seed))

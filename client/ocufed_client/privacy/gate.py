@@ -115,7 +115,8 @@ class Gate:
             return split.holds(part, hashes)
         least = max(least or self.policy.least, self.policy.min_reply_patients)
         gap = min(SPLIT_GAP, self.policy.least / max(len(self.everyone), 1))
-        self._groups.require_apart(split, gap)
+        if part != "all":  # which no edge cuts
+            self._groups.require_apart(split, gap)
         inside = split.holds(part, (np.floor(hashes * POSITIONS) + 0.5) / POSITIONS)
         records = name_records(hashes[inside].tolist(), compress(contents, inside))
         kept, name = self._groups.admit(statistic, records, least), f"{statistic}: {part}"

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from ocufed.optimisation import MAX_STEPS, Optimiser, Weight
 from ocufed.plugins import NAME
-from ocufed.records import Record, added_later
+from ocufed.records import Names, Record, added_later
 from ocufed.scans import Modality
 
 MAX_PAIRS = 256
@@ -57,6 +57,7 @@ class ForecastConfig(Record):
     proximal_mu: Weight = added_later(0)  # above 0, FedProx
     server_learning_rate: float = added_later(1, gt=0, le=10)
     server_momentum: float = added_later(0, ge=0, lt=1)  # above 0, FedAvgM
+    subgroups: Names = added_later((), max_length=20)  # `scanner`, or columns of patients.csv
 
 
 # For `quick` and `standard`, which differ in the size of their encoders.

@@ -1,23 +1,26 @@
 """The forecast's metrics, pooled or for one site, as they stand in metrics.json."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import NonNegativeInt
-from scipy.special import expit, logit
+from scipy.special import expit, logit, stdtrit
 
 from ocufed.forecast import metrics
 from ocufed.forecast.calibration import Calibration
+from ocufed.forecast.calibration_fit import FITTED
 from ocufed.forecast.tables import Table
 from ocufed.forecast.tallies import PERTURBATION, Layout, Tallies
 from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Array, Release
 from ocufed.records import Record, Share, Words
 
-BY_HORIZON = ("auroc", "balanced_accuracy", "brier", "predicted_rate", "observed_rate")
+MEASURED = ("auroc", "balanced_accuracy", "brier", "predicted_rate", "observed_rate")
+WEIGHTED = ("auroc_ipcw", "uno_cindex")  # these need fine time bins, so `measure` lacks them
+BY_HORIZON = (*MEASURED, *WEIGHTED)
 NAMES = ("cindex", *(f"{name}.{months}" for name in BY_HORIZON for months in HORIZONS))
-
+FITTED_NAMES = tuple(f"{name}.{months}" for name in FITTED for months in HORIZONS)
 
 Interval = tuple[Share, Share]
 
@@ -31,6 +34,8 @@ class Statistics[Value](Record):
     brier: dict[int, Value | None]
     predicted_rate: dict[int, Value | None]
     observed_rate: dict[int, Value | None]
+    auroc_ipcw: dict[int, Value | None] = dict.fromkeys(HORIZONS)
+    uno_cindex: dict[int, Value | None] = dict.fromkeys(HORIZONS)
 
     @classmethod
     def of(cls, values: Iterable[Array], **others: object) -> Self:
@@ -41,10 +46,19 @@ class Statistics[Value](Record):
         return cls.model_validate({"cindex": cindex, **by_horizon, **others})
 
 
+class Intervals(Statistics[Interval]):
+    """The metrics' 95% intervals."""
+
+    calibration_intercept: dict[int, tuple[float, float] | None] = dict.fromkeys(HORIZONS)
+    calibration_slope: dict[int, tuple[float, float] | None] = dict.fromkeys(HORIZONS)
+
+
 class ForecastMetrics(Statistics[Share], Release):
     """The metrics of all sites pooled, or of one site, with their intervals."""
 
-    intervals: Statistics[Interval] | None = None  # 95%, from perturbing patients' weights
+    calibration_intercept: dict[int, float | None] = dict.fromkeys(HORIZONS)
+    calibration_slope: dict[int, float | None] = dict.fromkeys(HORIZONS)
+    intervals: Intervals | None = None
     one_scan_per_eye: Statistics[Share] | None = None
     patients: NonNegativeInt | None = None
     converters: NonNegativeInt | None = None  # eyes
@@ -52,11 +66,13 @@ class ForecastMetrics(Statistics[Share], Release):
 
     @classmethod
     def absent(cls, reason: str) -> Self:
-        return cls.of(np.full(len(NAMES), np.nan), reasons=dict.fromkeys(NAMES, reason))
+        return cls.of(
+            np.full(len(NAMES), np.nan), reasons=dict.fromkeys(NAMES + FITTED_NAMES, reason)
+        )
 
 
 def measure(table: Table, calibration: Calibration) -> Array:
-    """Compute the metrics of one count table, in the order of NAMES."""
+    """Compute the CcI and the MEASURED metrics of one count table, in the order of NAMES."""
     centres = table.bins.centres
 
     def at(months: int) -> tuple[float, ...]:
@@ -75,20 +91,38 @@ def measure(table: Table, calibration: Calibration) -> Array:
 
 
 def summarise(
-    scans: Tallies, eyes: Tallies, replicates: Tallies, layout: Layout, calibration: Calibration
+    scans: Tallies,
+    eyes: Tallies,
+    replicates: Tallies,
+    fit: tuple[Array, Array],
+    layout: Layout,
+    calibration: Calibration,
 ) -> ForecastMetrics:
-    """Compute the metrics and their intervals from totals, and say why any is missing."""
+    """Compute the metrics and their intervals from totals, and say why any is missing.
+
+    `fit` is the result of `fit_calibration`.
+    """
     (values,) = scans.values(calibration)
-    intervals = _intervals(values, replicates.values(calibration).std(axis=0) / PERTURBATION)
+    critical = critical_value(scans, layout)
+    intervals = _intervals(values, critical * standard_errors(replicates.values(calibration)))
+    fitted, errors = fit
+    fitted_intervals = fitted[..., None] + critical * errors[..., None] * [-1, 1]
+    found = zip(
+        NAMES + FITTED_NAMES,
+        [*values, *fitted.ravel()],
+        [*intervals, *fitted_intervals.reshape(-1, 2)],
+        strict=True,
+    )
     reasons = {}
-    for name, value, interval in zip(NAMES, values, intervals, strict=True):
+    for name, value, interval in found:
         if np.isnan(value):
             reasons[name] = _why_not(name, layout, calibration)
         elif np.isnan(interval).any():
             reasons[f"intervals.{name}"] = "These patients don't show how much the figure varies."
     return ForecastMetrics.of(
         values,
-        intervals=Statistics[Interval].of(intervals),
+        **_by_fit(fitted),
+        intervals=Intervals.of(intervals, **_by_fit(fitted_intervals)),
         one_scan_per_eye=Statistics[Share].of(eyes.values(calibration)[0]),
         patients=int(scans.patients),
         converters=int(scans.converters) or None,
@@ -96,10 +130,31 @@ def summarise(
     )
 
 
-def _intervals(values: Array, errors: Array) -> Array:
-    """Return 95% intervals that are normal on the logit scale. At 0 and 1 there is none."""
-    inside = np.where((values > 1e-6) & (values < 1 - 1e-6) & (errors > 0), values, np.nan)
-    return expit(logit(inside)[:, None] + np.outer(errors / inside / (1 - inside), [-1.96, 1.96]))
+def standard_errors(replicates: Array) -> Array:
+    """The standard error of each column, from its values under perturbed weights."""
+    return replicates.std(axis=0) / PERTURBATION
+
+
+def critical_value(scans: Tallies, layout: Layout) -> float:
+    """Student's t for a 95% interval. The eyes that convert decide how well an error is known."""
+    return float(stdtrit(max(int(scans.converters), layout.converting, 3) - 1, 0.975))
+
+
+def _intervals(values: Array, margins: Array) -> Array:
+    """Return intervals that are symmetric on the logit scale. At 0 and 1 there is none."""
+    inside = np.where((values > 1e-6) & (values < 1 - 1e-6) & (margins > 0), values, np.nan)
+    return expit(logit(inside)[:, None] + np.outer(margins / inside / (1 - inside), [-1, 1]))
+
+
+def _by_fit(values: Array) -> dict[str, Any]:
+    """Arrange an array whose first axes are FITTED and HORIZONS. NaN becomes None."""
+    return {
+        name: {
+            m: None if np.isnan(each).any() else each.tolist()
+            for m, each in zip(HORIZONS, row, strict=True)
+        }
+        for name, row in zip(FITTED, values, strict=True)
+    }
 
 
 def _why_not(name: str, layout: Layout, calibration: Calibration) -> str:
@@ -112,4 +167,7 @@ def _why_not(name: str, layout: Layout, calibration: Calibration) -> str:
         return f"No scan is followed by a conversion within {months} months."
     if name.startswith("balanced") and months not in calibration.thresholds:
         return f"The validation patients gave no threshold for {months} months."
+    at = HORIZONS.index(months)
+    if name in FITTED_NAMES and min(layout.cases[at], layout.controls[at]) >= 3:
+        return f"The calibration for {months} months has no finite fit, or too few conversions."
     return f"Withheld: too few patients convert, or stay free, within {months} months."

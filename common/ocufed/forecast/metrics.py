@@ -3,6 +3,8 @@
 Scans in one bin count as tied. What can't be estimated is NaN.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ocufed.forecast.tables import Table
@@ -76,12 +78,34 @@ def brier_score(table: Table, months: float, probabilities: Array) -> float:
 
 def weighted_outcomes(table: Table, months: float) -> tuple[Array, Array]:
     """`Table.outcomes_at`, each scan weighted by the inverse of its chance to be followed."""
+    weights, end = censoring_weights(table), table.bins.time_bin(months) + 1
+    return table.events[:, :end] @ weights[:end], table.outcomes_at(months)[1] * weights[end]
+
+
+def censoring_weights(table: Table) -> Array:
+    """The inverse Kaplan-Meier chance of still being followed, at the start of each time bin."""
     events, censored = table.events.sum(axis=0), table.censored.sum(axis=0)
     could_leave = (events + censored)[::-1].cumsum()[::-1] - events
     followed = np.append(1, np.cumprod(1 - censored / np.maximum(could_leave, 1e-12)))
-    weights = 1 / np.maximum(followed, 1e-12)  # at the start of each time bin
-    end = table.bins.time_bin(months) + 1
-    return table.events[:, :end] @ weights[:end], table.outcomes_at(months)[1] * weights[end]
+    return 1 / np.maximum(followed, 1e-12)
+
+
+def uno_pairs(table: Table, horizons: Sequence[float]) -> tuple[Factors, Factors]:
+    """The concordant and the comparable pairs of Uno's C, with one row for each horizon.
+
+    They are Harrell's pairs whose conversion lies within the horizon. Each of a pair's two scans
+    is weighted by the inverse of its chance to be followed until that conversion.
+    """
+    ends = table.bins.time_bin(np.array(horizons)) + 1
+    weights = censoring_weights(table)[: (last := ends.max())]
+    weights = np.where(weights < 1e9, weights, 0)  # nobody is followed there
+    within = weights * (np.arange(last) < ends[:, None])[:, None]
+    events, later = table.events[:, :last], _outlasting(table)[:, :last]
+    concordant = (
+        (events * within).reshape(len(ends), -1),
+        (_below(later) * within).reshape(len(ends), -1),
+    )
+    return concordant, ((events * within).sum(axis=1), (later * within).sum(axis=1))
 
 
 def _balanced_accuracies(table: Table, months: float) -> Array:

@@ -1,9 +1,10 @@
 """The forecast's requests, and the sums and releases that answer them.
 
-All but the census take the attachments `trunk` and `branch`. Outcomes that a site keeps for
+Those about a network take the attachments `trunk` and `branch`. Outcomes that a site keeps for
 scoring alone are used only by an `EvaluationRequest`.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal
 
@@ -11,6 +12,8 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from ocufed.forecast.calibration import RISK_GROUPS, Curves
+from ocufed.forecast.calibration_fit import LARGEST, SHAPE, Derivatives
+from ocufed.forecast.census import CohortCounts
 from ocufed.forecast.config import MAX_PAIRS, LossWeights, OwnLosses
 from ocufed.forecast.evaluation import ForecastMetrics
 from ocufed.forecast.metadata import Adjustment, ForecastMetadata, Label
@@ -32,6 +35,7 @@ ALARMS = ("collapsed", "lost the order of visits")
 # A score less the scanner's median, over the typical distance from that median.
 STANDARD_SCORES = np.arange(-3.0, 7)
 CURVE_EDGES = 48  # of the score, at which a site may end a step of a curve
+MAX_SUBGROUPS = 50  # of one column
 CURVE_MONTHS = np.arange(0, 121, 6)
 
 Sites = Annotated[tuple[Label, ...], Field(max_length=1000)]
@@ -64,6 +68,21 @@ class TakeCensus(Request[Census, Release]):
 
     def zeros(self, attachments: Attachments) -> Census:
         return Census(NONE, NONE, NONE, NONE, NONE, NONE)
+
+
+class DescribeCohort(Request[Sums, CohortCounts]):
+    """Asks each site for the `CohortCounts` of all its patients."""
+
+    modality: Modality
+
+    def scans(self) -> Modality:
+        return self.modality
+
+    def zeros(self, attachments: Attachments) -> Sums:
+        return Sums()
+
+    def parse_release(self, text: str) -> CohortCounts:
+        return CohortCounts.model_validate_json(text)
 
 
 class NetworkRequest[S: Sums, R: Release](Request[S, R]):
@@ -252,6 +271,7 @@ class EvaluationRequest[S: Sums, R: Release](Request[S, R]):
 
     metadata: ForecastMetadata
     part: Literal["test", "all"] = "test"
+    subgroup: tuple[Label, Label] | None = added_later(None)  # a column, and one of its values
 
     def scans(self) -> Modality:
         return self.metadata.architecture.modality
@@ -266,10 +286,14 @@ class LocateScores(EvaluationRequest[Overview, Release]):
 
 
 class Tabulate(EvaluationRequest[Tallies, ForecastMetrics]):
-    """Asks for `Tallies`. With the weighting "scans", it also asks for the site's own metrics."""
+    """Asks for `Tallies`. With the weighting "scans", it also asks for the site's own metrics.
+
+    It doesn't for a subgroup, or in a comparison.
+    """
 
     layout: Layout
     weighting: Weighting = "scans"
+    comparison: Label = added_later("")  # names two models, whose replicates share their weights
 
     def zeros(self, attachments: Attachments) -> Tallies:
         return Tallies.zeros(self.layout, self.weighting, self.metadata.calibration)
@@ -282,6 +306,36 @@ class Resample(Tabulate):
     """Asks for the replicates that give the intervals."""
 
     weighting: Literal["replicates"] = "replicates"
+
+
+class FitCalibration(EvaluationRequest[Derivatives, Release]):
+    """Asks for the sums of one Newton step towards the calibration intercept and slope."""
+
+    layout: Layout
+    coefficients: tuple[Annotated[float, Field(ge=-LARGEST, le=LARGEST)], ...] = Field(
+        min_length=math.prod(SHAPE), max_length=math.prod(SHAPE)
+    )
+
+    def zeros(self, attachments: Attachments) -> Derivatives:
+        return Derivatives.zeros()
+
+
+class Subgroups(Release):
+    """The values of a column that enough of a site's patients have."""
+
+    values: tuple[Label, ...] = Field(max_length=MAX_SUBGROUPS)
+
+
+class ListSubgroups(EvaluationRequest[Sums, Subgroups]):
+    """Asks each site for the `Subgroups` of `scanner`, or of a column of its patients.csv."""
+
+    column: Label
+
+    def zeros(self, attachments: Attachments) -> Sums:
+        return Sums()
+
+    def parse_release(self, text: str) -> Subgroups:
+        return Subgroups.model_validate_json(text)
 
 
 @dataclass(frozen=True)
@@ -417,6 +471,7 @@ class ScoreExternally(EvaluationRequest[Sums, ForecastMetrics]):
 
 REQUESTS = (
     TakeCensus,
+    DescribeCohort,
     SumMoments,
     Train,
     Validate,
@@ -428,6 +483,8 @@ REQUESTS = (
     LocateScores,
     Tabulate,
     Resample,
+    FitCalibration,
+    ListSubgroups,
     DrawCurves,
     DescribeAdaptation,
     SumGradients,

@@ -1,6 +1,7 @@
 """Scans counted by score, time and event. A site computes its sums from such tables."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Self
 
@@ -41,7 +42,7 @@ class Bins(Record):
     @property
     def centres(self) -> Array:
         """One score for each score bin."""
-        edges = np.pad(self.scores, 1, "edge")
+        edges = np.concatenate([self.scores[:1], self.scores, self.scores[-1:]])
         return (edges[:-1] + edges[1:]) / 2
 
     def cells(self, scores: Array, days: Array, event: Array) -> Array:
@@ -87,7 +88,7 @@ class Table:
         """Scans that show late AMD already, by score bin."""
         return self.counts[:, 0, 1]
 
-    @property
+    @cached_property
     def events(self) -> Array:
         """Scans that convert later, by score and time bin."""
         return self.counts[..., 1] * (np.arange(self.counts.shape[1]) > 0)
@@ -96,7 +97,7 @@ class Table:
     def censored(self) -> Array:
         return self.counts[..., 0]
 
-    @property
+    @cached_property
     def unconverted(self) -> Array:
         """The number of scans that don't show late AMD yet, by score bin."""
         return self.events.sum(axis=1) + self.censored.sum(axis=1)

@@ -98,12 +98,18 @@ class Tallies(Sums):
     classified: Array  # the same, by whether they score above the threshold
     compared: Array  # all such pairs
     means: Array  # the Brier score, predicted rate and observed rate, times scans; then the scans
+    weighted_ranked: Array  # as `ranked` and `compared`, with each scan weighted for censoring
+    weighted_compared: Array
+    uno_concordant: Array  # by horizon
+    uno_comparable: Array
     patients: Array
     converters: Array  # eyes, at the sites that have enough of them to say
 
     @classmethod
     def zeros(cls, layout: Layout, weighting: Weighting, calibration: Calibration) -> Self:
-        (scores, times, _), ranks = (each.shape for each in layout.bins(weighting, calibration))
+        by_time, by_score = layout.bins(weighting, calibration)
+        (scores, times, _), ranks = by_time.shape, by_score.shape
+        early = int(by_time.time_bin(max(HORIZONS))) + 1
         draws, horizons = REPLICATES if weighting == "replicates" else 1, len(HORIZONS)
         return cls(
             no_factors(draws, scores * times),
@@ -112,6 +118,10 @@ class Tallies(Sums):
             no_factors(draws, horizons, 2),
             no_factors(draws, horizons, 1),
             np.zeros((2, draws, MEANS, horizons, 1)),
+            no_factors(draws, horizons, scores),
+            no_factors(draws, horizons, 1),
+            no_factors(draws, horizons, scores * early),
+            no_factors(draws, horizons, early),
             patients=np.array(0),
             converters=np.array(0),
         )
@@ -119,9 +129,15 @@ class Tallies(Sums):
     def values(self, calibration: Calibration) -> Array:
         """Return a total's metrics in the order of `evaluation.NAMES`, with one row a draw."""
         thresholded = np.where([months in calibration.thresholds for months in HORIZONS], 1, np.nan)
-        parts = self.concordant, self.ranked, self.classified * thresholded, self.means[0]
-        wholes = self.comparable, self.compared, self.compared, self.means[1]
-        ratios = (p / np.where(w > 0, w, np.nan) for p, w in zip(parts, wholes, strict=True))
+        fractions = (
+            (self.concordant, self.comparable),
+            (self.ranked, self.compared),
+            (self.classified * thresholded, self.compared),
+            (self.means[0], self.means[1]),
+            (self.weighted_ranked, self.weighted_compared),
+            (self.uno_concordant, self.uno_comparable),
+        )
+        ratios = (part / np.where(whole > 0, whole, np.nan) for part, whole in fractions)
         return np.hstack([each.reshape(len(self.concordant), -1) for each in ratios])
 
 
@@ -150,7 +166,21 @@ def tally(
         "classified": factors(*np.swapaxes(classified, 0, 1)),
         "compared": factors(*np.swapaxes(compared, 0, 1)),
         "means": np.stack([weights * np.nan_to_num(means).T, weights])[..., None],
+        **_weighted_pairs(by_time, has_horizon[:, None]),
     }
+
+
+def _weighted_pairs(table: Table, shown: Array) -> dict[str, Array]:
+    """The pairs that are weighted for censoring. Each site estimates its own censoring."""
+    cases, controls = np.swapaxes([metrics.weighted_outcomes(table, m) for m in HORIZONS], 0, 1)
+    concordant, comparable = metrics.uno_pairs(table, HORIZONS)
+    pairs = {
+        "weighted_ranked": np.transpose(metrics.ranked_pairs(cases.T, controls.T), (0, 2, 1)),
+        "weighted_compared": np.sum([cases, controls], axis=2, keepdims=True),
+        "uno_concordant": np.array(concordant),
+        "uno_comparable": np.array(comparable),
+    }
+    return {name: factors(*pair * shown) for name, pair in pairs.items()}
 
 
 def _unchecked(scores: Any, months: Any) -> Bins:

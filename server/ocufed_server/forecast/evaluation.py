@@ -1,6 +1,6 @@
 """Scoring a forecast model across the sites, from their sums."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -8,24 +8,21 @@ from scipy.optimize import minimize_scalar
 from scipy.special import ndtr, ndtri
 
 from ocufed.forecast.calibration import RISK_GROUPS
-from ocufed.forecast.evaluation import ForecastMetrics, summarise
+from ocufed.forecast.evaluation import ForecastMetrics
 from ocufed.forecast.model import Model
 from ocufed.forecast.requests import (
     CURVE_MONTHS,
     CurveSteps,
     DrawCurves,
-    LocateScores,
-    Resample,
     ScorePrivately,
-    Tabulate,
 )
-from ocufed.forecast.tallies import Layout
 from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Array, Federation
 from ocufed.records import Record
+from ocufed_server.forecast.decision_curves import NetBenefit, decision_curves
+from ocufed_server.forecast.pooling import Scoring
 
 FORECAST_BANDS = (0.02, 0.1, 0.25, 0.5)
-ATTEMPTS = 3
 TOO_FEW = (
     "no outcomes for these patients, has them for fewer than its minimum (10 by default), or "
     "declines the forecast in its policy"
@@ -109,6 +106,8 @@ class Evaluation(Record):
     roc: dict[int, list[tuple[float, float]]] = {}
     calibration: dict[int, list[CalibrationPoint]] = {}
     kaplan_meier: dict[str, KaplanMeier] = {}
+    decision_curves: dict[int, list[NetBenefit]] = {}
+    subgroups: dict[str, dict[str, ForecastMetrics]] = {}  # by column, then by value
     external: dict[str, ForecastMetrics] = {}  # on all patients of a site that did not train
     # For each site that was left out in turn, the file of the model that `external` is about.
     external_models: dict[str, str] = {}
@@ -119,37 +118,30 @@ def evaluate(
     model: Model,
     round: int = 0,
     part: Literal["test", "all"] = "test",
+    subgroups: Sequence[str] = (),
 ) -> Evaluation:
     """Pooled metrics and curves, and each site's own metrics, on the patients of `part`."""
     metadata, weights = model.metadata, model.network.attachments()
-    request_fields: dict[str, Any] = {"round": round, "metadata": metadata, "part": part}
-    private = federation.ask(ScorePrivately(**request_fields), weights).releases
-    located = federation.ask(LocateScores(**request_fields), weights)
-    sites = dict.fromkeys(located.sites, ForecastMetrics.absent(f"The site has {TOO_FEW}."))
-    if not located.sums.scans:
+    fields: dict[str, Any] = {"round": round, "metadata": metadata, "part": part}
+    scoring, columns = Scoring(federation, weights, fields), [e.lower() for e in subgroups]
+    private = federation.ask(ScorePrivately(**fields), weights).releases
+    layout, answered = scoring.layout()
+    sites = dict.fromkeys(answered, ForecastMetrics.absent(f"The site has {TOO_FEW}."))
+    if not layout:
         which = " without differential privacy" if private else ""
         absent = ForecastMetrics.absent(f"Each site{which} has {TOO_FEW}.")
-        return Evaluation(part=part, pooled=absent, sites=sites | dict(private))
+        empty: dict[str, Any] = {column: {} for column in columns}
+        return Evaluation(part=part, pooled=absent, sites=sites | dict(private), subgroups=empty)
 
-    request_fields["layout"] = layout = Layout.of(located.sums)
-    for _ in range(ATTEMPTS):  # all three must come from the same sites
-        scans = federation.ask(Tabulate(**request_fields), weights)
-        eyes = federation.ask(Tabulate(weighting="eyes", **request_fields), weights)
-        replicates = federation.ask(Resample(**request_fields), weights)
-        if scans.sites == eyes.sites == replicates.sites:
-            break
-    pooled = summarise(scans.sums, eyes.sums, replicates.sums, layout, metadata.calibration)
-    if not scans.sites == eyes.sites == replicates.sites:
-        unsteady = {"intervals.cindex": "Sites kept dropping out while the model was scored."}
-        reasons = pooled.reasons | unsteady
-        pooled = pooled.changed(intervals=None, one_scan_per_eye=None, reasons=reasons)
-
-    steps = federation.ask(DrawCurves(**request_fields), weights).sums
+    pooled, own = scoring.metrics(layout)
+    steps = federation.ask(DrawCurves(layout=layout, **fields), weights).sums
     return Evaluation(
         part=part,
         pooled=pooled,
-        sites=dict(sorted({**sites, **scans.releases, **private}.items())),
+        sites=dict(sorted({**sites, **own, **private}.items())),
         roc=roc_by_horizon(steps, pooled.auroc),
         calibration=calibration_by_horizon(steps),
         kaplan_meier=kaplan_meier_by_group(steps),
+        decision_curves=decision_curves(steps, layout, metadata.calibration, pooled.observed_rate),
+        subgroups={column: scoring.by_subgroup(column) for column in columns},
     )

@@ -1,6 +1,6 @@
 """External validation: scoring a model on all patients of the sites that it has never seen."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from hashlib import sha256
 from pathlib import Path
 
@@ -40,14 +40,20 @@ def score_externally(
 
 
 def evaluate_with_external(
-    federation: Federation, model: Model, external: Collection[str], round: int = 0
+    federation: Federation,
+    model: Model,
+    external: Collection[str],
+    subgroups: Sequence[str],
+    round: int = 0,
 ) -> Evaluation:
     """Score the `external` sites apart, and the others on their test patients."""
-    evaluation = evaluate(Without(federation, external), model, round)
+    evaluation = evaluate(Without(federation, external), model, round, subgroups=subgroups)
     return evaluation.changed(external=score_externally(federation, model, external, round))
 
 
-def evaluate_anywhere(federation: Federation, model: Model, named: Collection[str]) -> Evaluation:
+def evaluate_anywhere(
+    federation: Federation, model: Model, named: Collection[str], subgroups: Sequence[str]
+) -> Evaluation:
     """Score a model of any study. Each site that it has never seen is external.
 
     If all sites are, the pooled figures and the curves are of all their patients too.
@@ -62,8 +68,8 @@ def evaluate_anywhere(federation: Federation, model: Model, named: Collection[st
     if seen := sorted(trained.intersection(named)):
         note(f"The model has learnt from {', '.join(seen)}, so only test patients count there.")
     if present - external:
-        return evaluate_with_external(federation, model, external)
-    evaluation = evaluate(Without(federation, trained), model, part="all")
+        return evaluate_with_external(federation, model, external, subgroups)
+    evaluation = evaluate(Without(federation, trained), model, part="all", subgroups=subgroups)
     return evaluation.changed(external=evaluation.sites)
 
 

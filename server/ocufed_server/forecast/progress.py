@@ -1,6 +1,5 @@
 """The forecast's state between two rounds, and the checkpoint from which a run resumes."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +9,7 @@ import torch
 from pydantic import ConfigDict, Field
 
 from ocufed.errors import UserError
+from ocufed.experiments import file_digest
 from ocufed.files import write_atomically
 from ocufed.forecast.calibration import Calibration
 from ocufed.forecast.metadata import ForecastMetadata
@@ -145,7 +145,7 @@ def save_checkpoint(folder: Path, progress: Progress, weights: Weights) -> None:
 def load_checkpoint(folder: Path, settings: StudySettings) -> tuple[Progress, Weights] | None:
     """Read the checkpoint, or return None for a new study.
 
-    Of the forecast's settings, only the number of rounds may differ from those it began with.
+    Of the forecast's settings, only `rounds` and `subgroups` may differ from those it began with.
     """
     file = folder / CHECKPOINT_FILE
     if not file.exists():
@@ -163,14 +163,10 @@ def load_checkpoint(folder: Path, settings: StudySettings) -> tuple[Progress, We
     return progress.changed(settings=settings), Weights(**arrays)
 
 
-def file_digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()
-
-
 def _require_same_start(progress: Progress, start: Path | None, checkpoint: Path) -> None:
     """Refuse a `start_from` that was added, removed or replaced. Its file may move."""
     began, origin = progress.settings.start_from, progress.origin
-    is_replaced = start and origin and start.is_file() and file_digest(start) != origin.sha256
+    is_replaced = origin and file_digest(start) not in (None, origin.sha256)
     if is_replaced or bool(start) != bool(began):
         first = f"from the model that was then at {began}" if began else "without 'start_from'"
         raise UserError(
@@ -203,5 +199,6 @@ def _fixed(settings: StudySettings) -> dict[str, Any]:
     free = {"federation", "forecast", "screening", "tasks", "preset", "description"}
     free |= {"encoder_weights", "start_from"}  # read once, and may move with the study's folder
     free |= {"external_sites", "leave_one_site_out"}
-    forecast = {f"forecast.{key}": value for key, value in settings.forecast if key != "rounds"}
+    fixed = (each for each in settings.forecast if each[0] not in ("rounds", "subgroups"))
+    forecast = {f"forecast.{key}": value for key, value in fixed}
     return settings.model_dump(exclude=free) | forecast

@@ -1,14 +1,15 @@
 """The forecast's section of the report."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import batched, chain
 from typing import Any
 
-from ocufed.forecast.evaluation import NAMES, ForecastMetrics, Statistics
+from ocufed.forecast.evaluation import FITTED_NAMES, NAMES, ForecastMetrics, Statistics
 from ocufed.forecast.time import HORIZONS
 from ocufed.pages.charts import Axis, Chart, Line, shares
 from ocufed.pages.tables import TextTable, number
 from ocufed_server.forecast.checks_report import outcome_warnings, quality_blocks
+from ocufed_server.forecast.decision_curves import NetBenefit
 from ocufed_server.forecast.evaluation import Evaluation
 from ocufed_server.forecast.progress import RoundReport
 from ocufed_server.results.metrics import Training
@@ -22,7 +23,24 @@ TITLES = {
     "predicted_rate": "Forecast rate",
     "observed_rate": "Observed rate",
     "brier": "Brier score",
+    "auroc_ipcw": "Weighted AUROC",
+    "uno_cindex": "Uno's C",
+    "calibration_intercept": "Calibration intercept",
+    "calibration_slope": "Calibration slope",
 }
+BRIEF = 4  # the first few of TITLES, for the terminal
+DEFINITIONS = (
+    "The weighted AUROC and Uno's C allow for patients who leave early. A well calibrated forecast "
+    "has an intercept of 0 and a slope of 1. An intercept above 0 means that the forecasts are too "
+    "low, and a slope under 1 that they are too extreme. A decision curve shows the benefit of "
+    "acting on the eyes whose forecast passes a threshold. The model helps where it lies above "
+    "both acting on all eyes and the zero line."
+)
+SUBGROUPS = (
+    "A subgroup pools the sites that have enough of its patients and no differential privacy. A "
+    "site holds some patients back where too few would be left over, so the subgroups may not add "
+    "up to the whole."
+)
 PURPOSES = {
     "oct": "For research on eyes with intermediate AMD: from the five central B-scans of a macular "
     "OCT volume, the probability of late dry AMD",
@@ -63,9 +81,13 @@ def report_section(forecast: Evaluation | None, training: Training | None) -> Re
             *notes,
             pooled_curves(forecast),
             Paragraph(COARSE_CURVES, "note"),
+            Paragraph(DEFINITIONS, "note"),
         ]
         groups = [*batched(sites, SITES_A_TABLE, strict=False)] or [()]
         terminal = [*(results(forecast, each, in_full=False) for each in groups), *notes, *warnings]
+        if forecast.subgroups:
+            blocks["Subgroups"] = [*subgroup_blocks(forecast, in_full=True)]
+            terminal += subgroup_blocks(forecast, in_full=False)
         if forecast.external:
             blocks["External validation"] = [*external_blocks(forecast, in_full=True)]
         if forecast.external and forecast.part == "test":  # or else they are the tables above
@@ -123,14 +145,31 @@ def results(forecast: Evaluation, sites: Sequence[str], in_full: bool) -> TextTa
 
 
 def external_blocks(forecast: Evaluation, in_full: bool) -> Iterator[Block]:
-    sites = [*forecast.external.items()]
-    for some in batched(sites, len(sites) if in_full else SITES_A_TABLE, strict=False):
-        yield metrics_table("External sites, on all their patients", some, in_full)
-    yield from (Paragraph(each, "note") for each in _reasons(sites))
+    yield from _tables("External sites, on all their patients", forecast.external, in_full)
     if in_full:
         yield Paragraph(EXTERNAL, "note")
     for site, file in forecast.external_models.items():
         yield Paragraph(f"{site}: scored with {file}, which the other sites trained.", "note")
+
+
+def subgroup_blocks(forecast: Evaluation, in_full: bool) -> Iterator[Block]:
+    for column, groups in forecast.subgroups.items():
+        yield from _tables(f"By {column}, on {forecast.part} patients", groups, in_full)
+        if not groups:
+            yield Paragraph(
+                f"There are no figures by {column}. No site has enough of these patients (10 by "
+                "default) with one value of it. Any column but scanner must be in patients.csv.",
+                "warning",
+            )
+    if in_full:
+        yield Paragraph(SUBGROUPS, "note")
+
+
+def _tables(title: str, named: Mapping[str, ForecastMetrics], in_full: bool) -> Iterator[Block]:
+    """Yield the metrics in tables of a few columns, and why any is missing."""
+    for some in batched(named.items(), SITES_A_TABLE, strict=False):
+        yield metrics_table(title, some, in_full)
+    yield from (Paragraph(each, "note") for each in _reasons([*named.items()]))
 
 
 def metrics_table(title: str, named: Columns, in_full: bool) -> TextTable:
@@ -148,7 +187,7 @@ def metrics_table(title: str, named: Columns, in_full: bool) -> TextTable:
         rows.append(
             ["  95% interval", *(_interval(each, lambda of: of.cindex) or "-" for each in columns)]
         )
-    for name in list(TITLES)[: None if in_full else -1]:
+    for name in list(TITLES)[: None if in_full else BRIEF]:
         for months in HORIZONS:
             rows.append(row(f"{TITLES[name]}, {months} months", _picker(name, months)))
     title += ", with 95% intervals" * in_full
@@ -174,7 +213,7 @@ def reasons(forecast: Evaluation) -> list[str]:
 
 
 def _reasons(columns: Columns) -> list[str]:
-    shown = {*NAMES, "intervals.cindex"}
+    shown = {*NAMES, *FITTED_NAMES, "intervals.cindex"}
     return [
         f"{name}: {reason}"
         for name, metrics in columns
@@ -221,7 +260,9 @@ def _cell(
 
 def _interval(metrics: ForecastMetrics, pick: Callable[[Statistics[Any]], Any]) -> str | None:
     ends = metrics.intervals and pick(metrics.intervals)
-    return "{:.2f}-{:.2f}".format(*ends) if ends else None
+    if not ends:
+        return None
+    return f"{ends[0]:.2f}{' to ' if ends[0] < 0 else '-'}{ends[1]:.2f}"
 
 
 def learning_curves(rounds: Sequence[RoundReport]) -> list[Chart]:
@@ -260,4 +301,19 @@ def pooled_curves(forecast: Evaluation) -> list[Chart]:
         Chart("Calibration", shares("forecast"), shares("observed"), calibration, diagonal=True),
         Chart("Kaplan-Meier, by risk group", months, shares("converted"), groups),
     ]
+    charts += [_decision_chart(*each) for each in forecast.decision_curves.items()]
     return [chart for chart in charts if chart.lines]
+
+
+def _decision_chart(months: int, curve: Sequence[NetBenefit]) -> Chart:
+    """The lines are cut off a little below zero, where acting does harm."""
+    highest = max(0.01, *(max(each.model, each.treat_all) for each in curve))
+    y = Axis.around("net benefit", [-highest / 5, highest])
+    points = {
+        "model": [(each.threshold, each.model) for each in curve],
+        "act on all": [(each.threshold, each.treat_all) for each in curve],
+        "act on none": [(0, 0), (curve[-1].threshold, 0)],
+    }
+    lines = [Line(name, [p for p in points[name] if p[1] >= y.ticks[0]]) for name in points]
+    x = Axis.around("threshold", [0, curve[-1].threshold], "{:.0%}")
+    return Chart(f"Decision curve, {months} months", x, y, lines)

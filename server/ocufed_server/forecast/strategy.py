@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ocufed.errors import UserError
+from ocufed.experiments import file_digest
 from ocufed.forecast.calibration import Calibration, calibrate
 from ocufed.forecast.drusen import DRUSEN_MEASURES
 from ocufed.forecast.metadata import ForecastMetadata
@@ -36,7 +37,6 @@ from ocufed_server.forecast.progress import (
     Progress,
     Validation,
     Weights,
-    file_digest,
     load_checkpoint,
     save_checkpoint,
     to_float16,
@@ -93,7 +93,8 @@ class ForecastStrategy(Strategy):
     def evaluate_study(self, section: Section) -> Evaluation:
         federation, settings = self.federation, self.settings
         model, external = Model.from_section(section), settings.external_sites
-        evaluation = evaluate_with_external(federation, model, external, self.study.rounds)
+        subgroups, round = settings.forecast.subgroups, self.study.rounds
+        evaluation = evaluate_with_external(federation, model, external, subgroups, round)
         if not settings.leave_one_site_out:
             return evaluation
         folder = self.study.folder
@@ -106,7 +107,9 @@ class ForecastStrategy(Strategy):
         model = Model.from_section(section)
         if settings.split not in (split := model.metadata.split, Split()):
             note(f"The model's own split holds ({split}), so that it meets no training patient.")
-        return evaluate_anywhere(federation, model, settings.external_sites)
+        return evaluate_anywhere(
+            federation, model, settings.external_sites, settings.forecast.subgroups
+        )
 
     def _train_without(self, site: str, folder: Path) -> Model:
         settings, first = self.settings, _inherited(self.settings)

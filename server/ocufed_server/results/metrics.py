@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ocufed.errors import UserError
+from ocufed.experiments import file_digest
 from ocufed.forecast.metadata import Adjustment
 from ocufed.forecast.refusals import Refusals
 from ocufed.forecast.requests import Adaptation, Agreement
@@ -12,7 +13,7 @@ from ocufed.records import Record, added_later
 from ocufed.screening.model import IncrementReport
 from ocufed.tasks import BUILT_IN
 from ocufed_server.forecast.evaluation import Evaluation
-from ocufed_server.forecast.progress import Progress, RoundReport, file_digest
+from ocufed_server.forecast.progress import Progress, RoundReport
 from ocufed_server.provenance import DataChange
 from ocufed_server.results.privacy import SitePrivacy
 from ocufed_server.screening.evaluation import ScreeningEvaluation

@@ -77,12 +77,16 @@ def _evidence(metrics: Metrics) -> str:
     """The model card's sentences on what the figures show, and what they don't."""
     forecast = metrics.forecast
     external = [site for site, of in forecast.external.items() if of.cindex] if forecast else []
+    subgroups = forecast.subgroups if forecast else {}
+    columns = [name for name, of in subgroups.items() if any(e.cindex for e in of.values())]
     sentences = [
         "Patients of the sites above who were kept out of training.",
         f"The forecast was validated externally at {', '.join(external)}."
         if external
         else "Nothing here shows how it does at another hospital.",
-        "Nothing here shows how it does by age, sex or ancestry.",
+        f"It has figures by {', '.join(columns)}, and by no other subgroup."
+        if columns
+        else "Nothing here shows how it does by age, sex or ancestry.",
     ]
     return " ".join(sentences)
 

@@ -1,0 +1,84 @@
+"""Reads patients.csv, which has one row for each patient, with covariates such as age and sex."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from ocufed.errors import UserError
+from ocufed_client.reading.sheets.eye_rows import AS_TEXT, ROUNDED_NUMBER, Patients, eye_columns
+from ocufed_client.reading.sheets.table import Column, Problems, bare, is_error, quoted, read_table
+from ocufed_client.site import ColumnNames
+
+HEADINGS = {
+    "age": ("age", "age years", "age in years", "age at first scan", "age at baseline"),
+    "sex": ("sex", "gender"),
+}
+MISSING = ("", "na", "n/a", "nan", "null", "unknown", "?")
+SEXES = {
+    **dict.fromkeys(["f", "female", "woman", "w", "weiblich", "femme"], "F"),
+    **dict.fromkeys(["m", "male", "man", "männlich", "homme"], "M"),
+    **dict.fromkeys(["o", "other", "x", "d", "diverse", "divers", "intersex"], "other"),
+    **dict.fromkeys(["", "u"], ""),
+}
+OLDEST = 120
+LONGEST_VALUE = 200
+
+
+def read_covariate(
+    path: Path, names: ColumnNames, column: str, patient_ids: Collection[str]
+) -> dict[str, str]:
+    """Return a column's value for each of `patient_ids` that has one.
+
+    An age is a number of years, as text. A sex is F, M or other.
+    """
+    patient, _ = eye_columns(names)
+    wanted = Column(column, HEADINGS.get(column, (column,)), required=False)
+    if bare(column) in map(bare, patient.headings):
+        return {}
+    rows = read_table(path, [patient, wanted]).rows
+    patients = Patients(patient_ids, {str(row.cells["patient_id"]) for row in rows})
+    problems, found = Problems(path), dict[str, tuple[str, int]]()
+    for row in rows:
+        meant = patients.meant_by(written := str(row.cells["patient_id"]))
+        try:
+            if len(meant) > 1 or (not meant and ROUNDED_NUMBER.fullmatch(written)):
+                raise ValueError(
+                    f"the id {quoted(written)} is not clearly one patient's. {AS_TEXT}"
+                )
+            if row.fault and (meant or is_error(written)):
+                raise ValueError(row.fault)
+            if meant:
+                value = _value(column, str(row.cells[column]))
+                first, number = found.setdefault(meant[0], (value, row.number))
+                if first != value:
+                    raise ValueError(f"row {number} gives this patient another {column}. Keep one.")
+        except ValueError as problem:
+            problems.add(row.number, str(problem))
+    problems.raise_if_any()
+    if patient_ids and not found:
+        raise UserError(
+            f"{path} lists no patient who has a scan in use. Give the ids that the scans' "
+            "PatientID holds, after any re-coding, or remove the file."
+        )
+    return {patient_id: value for patient_id, (value, _) in found.items() if value}
+
+
+def _value(column: str, text: str) -> str:
+    """Return the cell in its standard spelling, or empty if it holds no value."""
+    if text.casefold() in MISSING or (column in HEADINGS and not bare(text)):
+        return ""
+    if column == "age":
+        return _age(text)
+    if column == "sex":
+        if bare(text) not in SEXES:
+            raise ValueError(f"the sex is {quoted(text)}. Write F, M or other, or leave it empty.")
+        return SEXES[bare(text)]
+    return " ".join(text.split())[:LONGEST_VALUE]
+
+
+def _age(text: str) -> str:
+    try:
+        if 0 < (years := float(text.replace(",", "."))) <= OLDEST:
+            return f"{years:g}"
+    except ValueError:
+        pass
+    raise ValueError(f"the age is {quoted(text)}. Write the years at the first scan, such as 74.")
