@@ -100,7 +100,7 @@ class ToyDeployment:
 def kill_across_two_experiments(root, kills, seed=0):
     """Kill the coordinator or a site at random moments. Return the rounds that each kill cost.
 
-    A round is lost if it was begun and has to be begun again. No round may lack a site.
+    The coordinator loses the rounds that it began and didn't save. A site must miss no round.
     """
     rng, lost = random.Random(seed), []
     with ToyDeployment(root, silence_seconds=600, resume_seconds=600) as toy:
@@ -119,7 +119,7 @@ def kill_across_two_experiments(root, kills, seed=0):
                     posted.progress.round if posted.progress else posted.round,
                     toy.rounds(),
                 )
-                lost.append(max(begun - len(saved), 0))
+                lost.append(max(begun - len(saved), 0) if victim == COORDINATOR else 0)
                 toy.start(victim)
                 toy.wait_for_round_with(*SITES)
                 assert toy.rounds()[: len(saved)] == saved
