@@ -43,8 +43,8 @@ def pretrained_encoder(
     except Exception as error:  # timm, torch and the hub each raise their own kinds
         raise UserError(
             f"The pretrained {settings.encoder} could not be loaded from {file or 'its model hub'} "
-            f"({_reason(error)}). Check 'encoder' in study.yaml, or name a local copy of its "
-            "weights as 'encoder_weights'."
+            f"for inputs of {rows} × {columns} ({_reason(error)}). Check 'encoder' in study.yaml, "
+            "and that it takes this size, or name a local copy of its weights as 'encoder_weights'."
         ) from error
     described = {
         "encoder": settings.encoder,

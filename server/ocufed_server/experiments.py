@@ -11,7 +11,7 @@ from ocufed.pages.tables import UNKNOWN, TextTable, number
 from ocufed.terminal import printable
 from ocufed_server.provenance import RECORD_FILE, ExperimentRecord
 from ocufed_server.results.earlier import CHECKPOINT_FILE, METRICS_FILE
-from ocufed_server.status import STATUS_FILE, is_running
+from ocufed_server.status import is_running
 
 MOST_SETTINGS_SHOWN = 6
 
@@ -35,7 +35,7 @@ def list_experiments(root: Path) -> list[ExperimentSummary]:
     """Summarise the experiments in a coordinator's folder, or in the output of `simulate`."""
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. Name a study's folder, or simulate's --out.")
-    names = [DEFAULT] * _has_begun(root) + experiment_names(root)
+    names = [DEFAULT] * (_has_begun(root) or is_running(root)) + experiment_names(root)
     folders = {name: experiment_folder(root, name) for name in names}
     records = {name: ExperimentRecord.read(folder) for name, folder in folders.items()}
     settings = {name: flattened(of.runs[-1].settings) for name, of in records.items() if of.runs}
@@ -86,7 +86,7 @@ def experiments_table(summaries: list[ExperimentSummary]) -> TextTable:
 
 
 def _has_begun(folder: Path) -> bool:
-    files = RECORD_FILE, CHECKPOINT_FILE, METRICS_FILE, STATUS_FILE
+    files = RECORD_FILE, CHECKPOINT_FILE, METRICS_FILE
     return any((folder / name).exists() for name in files)
 
 

@@ -21,7 +21,8 @@ from ocufed.forecast.calibration import UNFITTED, Calibration
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.forecast.model import Model, Network, load_model
 from ocufed.model.architecture import Architecture
-from ocufed.model.file import MODEL, Header, read_sections
+from ocufed.model.file import MODEL, Header, Section, read_sections
+from ocufed.scans import PREPARATION_VERSION
 from ocufed.splits import Split
 from ocufed.wire import ReplyHeader, ReplyStatus, RequestHeader
 
@@ -196,3 +197,9 @@ def test_a_small_file_cannot_make_a_huge_network(tmp_path):
     header["forecast"]["architecture"]["encoder"] = "convnext_xlarge"
     with pytest.raises(UserError, match="don't fit its encoder"):
         load_model(written(tmp_path, header, arrays))
+
+
+@pytest.mark.parametrize(("change", "told"), [(1, "Upgrade it"), (-1, "older than any release")])
+def test_another_preparation_is_named_as_newer_or_older(change, told):
+    with pytest.raises(UserError, match=told):
+        Section({}, {}, {}, PREPARATION_VERSION + change).require_current_preparation()
