@@ -75,9 +75,10 @@ class Responder:
         self.cohort, self.collection = load_cohort(site, modality), load_collection(site)
         if summary := opt_out_summary(site):
             note(f"{site.name}: {summary}")
-        records = (*self.cohort.eyes, *self.collection.images)
+        ids = {eye.patient_id for eye in self.cohort.eyes}
+        ids |= {image.patient_id for image in self.collection.images}
         opted_out = read_opt_outs(site)
-        self._keys = {patient_hash(one.patient_id): opt_out_key(one.patient_id) for one in records}
+        self._keys = {patient_hash(each): opt_out_key(each) for each in ids}
         self._withdrawn = {
             hashed: key
             for experiment in site_experiments(site.state)
@@ -93,11 +94,12 @@ class Responder:
 
     def _has_changed(self) -> bool:
         """Whether a sheet or a store has changed, or a file that is in use has gone."""
-        scans = (scan for eye in self.cohort.eyes for scan in eye.scans)
+        paths = [scan.path for eye in self.cohort.eyes for scan in eye.scans]
+        paths += [image.path for image in self.collection.images]
         return (
             self.site.sheet_stamps() != self._stamps
             or self._is_store_outdated()
-            or not all(one.path.exists() for one in (*scans, *self.collection.images))
+            or not all(path.exists() for path in paths)
         )
 
     def _is_store_outdated(self) -> bool:

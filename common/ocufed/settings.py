@@ -84,7 +84,7 @@ class StudySettings(Record):
         """Return the settings that decide the result, with files by their names alone."""
         shown = self.model_dump(mode="json", exclude={"description", "federation"})
         files = {"encoder_weights": self.encoder_weights, "start_from": self.start_from}
-        return shown | {key: file and file.name for key, file in files.items()}
+        return shown | {key: file.name if file else None for key, file in files.items()}
 
     def as_experiment(self, name: str) -> Experiment:
         return Experiment(
