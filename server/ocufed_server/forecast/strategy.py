@@ -130,7 +130,7 @@ class ForecastStrategy(Strategy):
         return report_section(metrics.forecast, metrics.training)
 
 
-def _with_sites(model: Model, progress: Progress, logged: Set[str]) -> Model:
+def _with_sites(model: Model, progress: Progress, logged: Set[str] = frozenset()) -> Model:
     """Record the sites in the model, unless it began as a model that doesn't name its own."""
     if progress.settings.start_from and not (progress.origin and progress.origin.sites):
         return model
@@ -171,7 +171,7 @@ def train(
     assert progress.metadata
     network = Network.blank(progress.architecture).load(weights.trunk, weights.best)
     norms = None if weights.norms is None else Norms.from_flat(weights.norms)
-    return Model(network, progress.metadata, norms), progress
+    return _with_sites(Model(network, progress.metadata, norms), progress), progress
 
 
 def study_modality(settings: StudySettings) -> Modality:
