@@ -81,7 +81,7 @@ def figures(rng, patients, calibration):
     return found | {f"Δ {name}": (d.difference, d.interval) for name, d in differences.items() if d}
 
 
-def coverage(studies, patients, population=20_000, draws=50):
+def coverage(studies, patients, population=100_000, draws=50):
     """For each figure, whether each study's interval held the figure of a very large study.
 
     Fewer replicates than the product's save time, and can only lower the coverage.

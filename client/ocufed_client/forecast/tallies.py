@@ -63,7 +63,9 @@ def tallies(
     weights = [scored.eye_weights() if weighting == "eyes" else np.ones(len(visits))]
     if weighting == "replicates":
         patient = np.unique(visits.patient, return_inverse=True)[1]
-        moves = rng.normal(0, PERTURBATION, (REPLICATES, visits.patients))
+        # Centring the moves takes one patient's worth of variance, so they start that much wider.
+        wider = (visits.patients / max(visits.patients - 1, 1)) ** 0.5
+        moves = rng.normal(0, wider * PERTURBATION, (REPLICATES, visits.patients))
         weights = list(1 + (moves - moves.mean(axis=1, keepdims=True))[:, patient])
     (by_time, by_score), shown = (
         layout.bins(weighting, calibration),

@@ -132,7 +132,7 @@ def summarise(
 
 def standard_errors(replicates: Array) -> Array:
     """The standard error of each column, from its values under perturbed weights."""
-    return replicates.std(axis=0) / PERTURBATION
+    return replicates.std(axis=0, ddof=1) / PERTURBATION
 
 
 def critical_value(scans: Tallies, layout: Layout) -> float:
