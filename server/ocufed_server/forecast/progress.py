@@ -17,7 +17,7 @@ from ocufed.forecast.refusals import Refusals
 from ocufed.forecast.requests import Adaptation, Agreement
 from ocufed.messages import Array, Attachments, Total
 from ocufed.model.architecture import Architecture
-from ocufed.records import Record
+from ocufed.records import Record, added_later
 from ocufed.scans import require_preparation
 from ocufed.settings import PRESETS_EDITION, StudySettings, load_settings
 from ocufed.tensor_files import Format
@@ -33,7 +33,7 @@ class NotTrainable(UserError):
 class RoundReport(Record):
     round: int
     sites: tuple[str, ...] = ()  # whose data trained the model
-    idle: tuple[str, ...] = ()  # they answered, with zeros
+    idle: tuple[str, ...] = added_later(())  # they answered, with zeros
     loss: float | None = None
     label_free: bool = False
     validation_cindex: float | None = None
