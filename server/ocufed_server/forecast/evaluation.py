@@ -92,7 +92,7 @@ def _with_area(false: Array, true: Array, area: float) -> Array:
         return ndtr(ndtri(true.clip(0, 1)) + shift)
 
     def misfit(shift: float) -> float:
-        return abs(np.trapezoid(moved(shift), false) - area)
+        return abs(float(np.trapezoid(moved(shift), false)) - area)
 
     return moved(minimize_scalar(misfit, bounds=(-3, 3)).x)
 
