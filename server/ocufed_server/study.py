@@ -9,16 +9,22 @@ from ocufed.errors import UserError
 from ocufed.files import write_result
 from ocufed.messages import DeliverModel, Federation, ReportPrivacy
 from ocufed.model.file import read_sections
-from ocufed.settings import StudySettings
+from ocufed.settings import StudySettings, load_settings
 from ocufed.tasks import BUILT_IN, load_task
 from ocufed.terminal import note
-from ocufed_server.forecast.progress import CHECKPOINT_FILE
 from ocufed_server.protection import ProtectionLog, RecordingFederation, Use
-from ocufed_server.results.earlier import METRICS_FILE, MODEL_FILE, RESULT_FILES
-from ocufed_server.results.metrics import Metrics
+from ocufed_server.provenance import Recorder, with_earlier_defaults
+from ocufed_server.results.earlier import (
+    CHECKPOINT_FILE,
+    METRICS_FILE,
+    MODEL_FILE,
+    RESULT_FILES,
+    VERSIONS_FOLDER,
+)
+from ocufed_server.results.metrics import Metrics, ModelFile
 from ocufed_server.results.privacy import SitePrivacy, site_privacy
 from ocufed_server.results.report import print_results
-from ocufed_server.screening.strategy import VERSIONS_FOLDER, ScreeningStrategy
+from ocufed_server.screening.strategy import ScreeningStrategy
 from ocufed_server.strategy import (
     RoundCallback,
     Strategy,
@@ -33,7 +39,9 @@ def run_study(
     on_round: RoundCallback | None = None,
 ) -> Metrics:
     """Train or resume, then evaluate, write the results into `folder` and deliver the model."""
-    study = Study(_recording(federation, settings, folder), settings, folder, on_round)
+    settings = with_earlier_defaults(settings, folder)
+    recorder = Recorder(federation, settings, folder)
+    study = Study(_recording(recorder, settings, folder), settings, folder, on_round)
     strategies, working = {}, {}
     for name in (*BUILT_IN, *settings.tasks):
         study.federation.begin(name, "training")
@@ -42,14 +50,16 @@ def run_study(
             working[name] = strategies[name]
     if not working:
         raise UserError(" ".join(filter(None, (each.why_idle() for each in strategies.values()))))
-    return _run(study, working)
+    return _run(study, working, recorder)
 
 
 def add_classes(
     federation: Federation, settings: StudySettings, folder: Path, classes: Sequence[str]
 ) -> Metrics:
     """Run one more increment of screening. The other tasks and their metrics are carried over."""
-    recording = _recording(federation, settings, folder).begin("screening", "training")
+    settings = with_earlier_defaults(settings, folder)
+    recorder = Recorder(federation, settings, folder)
+    recording = _recording(recorder, settings, folder).begin("screening", "training")
     study, file = Study(recording, settings, folder), folder / MODEL_FILE
     for name, section in read_sections(file).items() if file.exists() else ():
         if name != "screening":
@@ -61,16 +71,19 @@ def add_classes(
     strategy = ScreeningStrategy(study, [classes])
     if not strategy.pending:
         note(f"The model has {', '.join(classes)} already.")
-    return _run(study, {"screening": strategy})
+    return _run(study, {"screening": strategy}, recorder)
 
 
-def evaluate_model(federation: Federation, model_file: Path, out: Path) -> Metrics:
-    """Score any model file on the patients that its study kept for testing."""
-    metrics, sections = Metrics(), read_sections(model_file)
+def evaluate_model(
+    federation: Federation, model_file: Path, out: Path, settings: StudySettings | None = None
+) -> Metrics:
+    """Score any model file on patients that it has never seen."""
+    sections, settings = read_sections(model_file), settings or load_settings()
+    metrics = Metrics(model=ModelFile.at(model_file))
     recording = RecordingFederation(federation, _log_of(model_file), None)
     for name, section in sections.items():
         strategy = load_task(name).strategy_class()
-        evaluation = strategy.evaluate(recording.begin(name, "evaluation"), section, 0)
+        evaluation = strategy.evaluate_file(recording.begin(name, "evaluation"), section, settings)
         metrics = metrics.with_task(name, evaluation)
     metrics = metrics.changed(privacy=_privacy(federation, 0, recording.log, sections))
     write_result(out, metrics.to_bytes())
@@ -78,21 +91,22 @@ def evaluate_model(federation: Federation, model_file: Path, out: Path) -> Metri
     return metrics
 
 
-def _run(study: Study, strategies: Mapping[str, Strategy]) -> Metrics:
+def _run(study: Study, strategies: Mapping[str, Strategy], recorder: Recorder) -> Metrics:
     federation, folder = study.federation, study.folder
     for name, strategy in strategies.items():
         federation.begin(name, "training")
         study.sections[name] = section = strategy.train()
         model = study.save_model()
-        evaluation = strategy.evaluate(federation.begin(name, "evaluation"), section, study.rounds)
-        study.metrics = study.metrics.with_task(name, evaluation)
+        federation.begin(name, "evaluation")
+        study.metrics = study.metrics.with_task(name, strategy.evaluate_study(section))
 
     log = federation.log
     if log.unrecorded and not study.settings.start_from:
         log = _with_private_past(log, study.metrics)
     metrics = study.metrics.changed(privacy=_privacy(federation, study.rounds, log, study.sections))
-    study.metrics = metrics
+    study.metrics = metrics = metrics.changed(data_changes=recorder.record.data_changes())
     study.save_metrics()
+    recorder.finish()
     federation.ask(DeliverModel(round=study.rounds), {"model": np.frombuffer(model, np.uint8)})
     print_results(metrics)
     note(f"Wrote {', '.join(RESULT_FILES)} into {folder}.")
@@ -120,7 +134,7 @@ def _recording(
         if (folder / MODEL_FILE).exists():
             begun += read_sections(folder / MODEL_FILE)
         log = log.changed(unrecorded=tuple(dict.fromkeys([*log.unrecorded, *begun])))
-    return RecordingFederation(federation, log, folder)
+    return RecordingFederation(federation, log, folder, settings.external_sites)
 
 
 def _log_of(model: Path) -> ProtectionLog:

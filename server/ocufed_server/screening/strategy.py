@@ -9,14 +9,18 @@ from ocufed.model.file import Section, model_bytes, read_sections
 from ocufed.screening.classes import MAX_CLASSES
 from ocufed.screening.model import IncrementReport, Screener, load_screener
 from ocufed.terminal import note
+from ocufed_server.results.earlier import VERSIONS_FOLDER
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.results.report import ReportSection
 from ocufed_server.screening.evaluation import ScreeningEvaluation, evaluate_screening
-from ocufed_server.screening.increment import Increment, classes_on_offer, count_images
+from ocufed_server.screening.increment import (
+    Increment,
+    classes_on_offer,
+    count_images,
+    first_encoder,
+)
 from ocufed_server.screening.report import report_section
 from ocufed_server.strategy import Strategy, Study
-
-VERSIONS_FOLDER = "versions"
 
 
 class ScreeningStrategy(Strategy):
@@ -46,6 +50,8 @@ class ScreeningStrategy(Strategy):
         )
         if len(known) + len(self.pending[0]) < 2:
             raise UserError(f"The first increment needs two classes. Name one beside {classes[0]}.")
+        if not self.screener:
+            first_encoder(self.settings)  # an encoder that won't do is refused before any training
 
     def has_work(self) -> bool:
         return bool(self.screener or self.pending)
@@ -109,11 +115,21 @@ class ScreeningStrategy(Strategy):
 
     def _latest(self) -> Screener | None:
         """The study's highest version, or else the screening model that it starts from."""
-        if files := sorted(self._versions.glob("model-[0-9][0-9][0-9].safetensors")):
-            return load_screener(files[-1])
         file = self.settings.start_from
-        section = read_sections(file).get("screening") if file else None
-        return Screener.from_section(section) if section else None
+        files = sorted(self._versions.glob("model-[0-9][0-9][0-9].safetensors"))
+        is_needed = file and (file.is_file() or not files)
+        section = read_sections(file).get("screening") if file and is_needed else None
+        first = Screener.from_section(section) if section else None
+        if not files:
+            return first
+        latest = load_screener(files[-1])
+        inherited = first.metadata.increments if first else ()
+        if latest.metadata.increments[: len(inherited)] != inherited:
+            raise UserError(
+                f"This study's screening model did not begin as {file}, and 'start_from' can't "
+                f"change once a study has begun. Put it back, or move {self._versions} away."
+            )
+        return latest
 
     def _kept_aside(self, added: Sequence[str]) -> Screener | None:
         """The model that was kept aside, if it adds these classes to the current one."""
