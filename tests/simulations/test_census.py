@@ -8,7 +8,9 @@ import pytest
 import torch
 
 from ocufed.errors import UserError
+from ocufed.forecast.requests import TakeCensus
 from ocufed.settings import load_settings
+from ocufed.splits import Split
 from ocufed_client.cohort import Cohort, Eye, Outcome
 from ocufed_client.forecast.client import ForecastClient
 from ocufed_client.privacy.budget import Budget
@@ -89,6 +91,20 @@ def test_one_more_patient_changes_nothing(site):
     gate = Gate()
     before = census(site("a", 30, converting=30, men=15, blurred=30, gate=gate))
     assert census(site("a", 31, converting=31, men=15, blurred=31, gate=gate)) == before
+
+
+@pytest.mark.parametrize("census_first", [True, False])
+def test_the_census_and_training_count_no_few_patients_eyes_between_them(site, census_first):
+    sites, request = site("a", 21, converting=10), TakeCensus(round=0, split=Split(test=0))
+    if census_first:
+        census(sites)
+    trained = sites["a"].answer(request, {}).sums
+    counted = census(sites).sites["a"]
+    assert counted.patients == 21 and trained.patients >= 10
+    if census_first:
+        assert counted.eyes - trained.labelled_eyes >= 2 * 10
+    else:
+        assert trained.patients > 21 - 10 and counted.eyes is counted.eyes_with_outcomes is None
 
 
 def test_a_private_site_says_that_it_withholds_and_pays_nothing(site, tmp_path):

@@ -29,9 +29,12 @@ type Visit = tuple[str, object, object]  # a patient's id, an eye and a date
 
 
 class CensusTaker:
-    """`visits` are the cohort's scans with their outcomes, as they are evaluated."""
+    """`visits` are the cohort's scans as they are evaluated, and `trained` as they train."""
 
-    def __init__(self, cohort: Cohort, visits: Visits, covariates: Covariates, gate: Gate) -> None:
+    def __init__(
+        self, cohort: Cohort, visits: Visits, trained: Visits, covariates: Covariates, gate: Gate
+    ) -> None:
+        self._trained = trained
         self._cohort, self._visits, self._covariates, self._gate = cohort, visits, covariates, gate
 
     def describe(self, _: DescribeCohort, __: Attachments) -> CohortCounts:
@@ -44,16 +47,31 @@ class CensusTaker:
         visits = self._visits
         scanners = zip(visits.patient_hash.tolist(), usual_scanner(visits).tolist(), strict=True)
         excluded = {why: self._count(why, some) for why, some in _exclusions(self._cohort).items()}
+        counts = dict(self._count("in use", scans) or ()) | self._outcomes()
+        if self._is_close_to_training():
+            counts |= {"eyes": None, "eyes_with_outcomes": None}
         return CohortCounts.model_validate(
             {
-                **dict(self._count("in use", scans) or ()),
-                **self._outcomes(),
+                **counts,
                 "age": self._ages(ages),
                 "sex": self._patients_by_value("sex", sexes),
                 "scanners": self._patients_by_value("scanner", dict(scanners)),
                 "excluded": {why: counts for why, counts in excluded.items() if counts},
             }
         )
+
+    def _is_close_to_training(self) -> bool:
+        """Whether training has counted the eyes of all but a few of the census's patients.
+
+        If not, the gate now keeps training's later counts far enough from the census's.
+        """
+        visits = self._trained
+        visits = visits[visits.labelled == visits.labelled.any()]
+        own, shared = (
+            admitted(self._gate, statistic, visits, Split(), "all").patients
+            for statistic in ("census, eyes", "training sums")
+        )
+        return shared < own
 
     def _admit(self, name: str, hashes: Sequence[float], contents: Sequence[Any]) -> list[Any]:
         kept = self._gate.admit(f"census, {name}", np.array(hashes), contents, Split(), "all")

@@ -68,7 +68,7 @@ class ForecastClient(TaskClient[Cohort]):
             site.compile,
         )
         covariates = partial(sheet_covariates, site)
-        self._census = CensusTaker(site.data, for_scoring, covariates, gate)
+        self._census = CensusTaker(site.data, for_scoring, for_training, covariates, gate)
         self._evaluator = Evaluator(site.name, for_scoring, scorer, gate, covariates)
 
     def answer(self, request: Request[Any, Any], weights: Attachments) -> Reply[Any, Any]:
