@@ -1,6 +1,7 @@
 """Every answer of a private site is made from noised sums, which one patient moves little."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -29,6 +30,7 @@ from ocufed_client.privacy.settings import Privacy
 from ocufed_client.screening.client import ScreeningClient
 from ocufed_client.screening.features import Extractor
 from ocufed_client.task import SiteData
+from ocufed_server.census import take_census
 from ocufed_server.study import run_study
 from ocufed_sim.experiments.runs import changed
 from ocufed_sim.grid import run_apps
@@ -86,15 +88,25 @@ def heard(sites, tmp_path_factory):
     settings = changed(
         load_settings("quick"),
         split={"test": 0.35},
-        forecast={"rows": 32, "columns": 32, "rounds": 2, "steps": 1, "pairs": 2},
+        forecast={
+            "rows": 32,
+            "columns": 32,
+            "rounds": 2,
+            "steps": 1,
+            "pairs": 2,
+            "subgroups": ["scanner"],
+        },
         screening={"size": 32, "rounds": 1, "steps": 1, "increments": [["oct/normal", "oct/dme"]]},
     )
     for name, policy in ("open", ""), ("private", "privacy: {epsilon: 50}"):
         (folder / "both/site.yaml").write_text(policy)
         responders += open_sites([folder / "both"], folder).values()
-        # Outcomes are compared only between two sites.
-        both = {"both": Listening()} | ({} if policy else {"twin": responders[-1]})
-        run_apps(both, lambda s, out=folder / name: run_study(s, settings, out), folder)
+        both = {"both": Listening()}
+        if not policy:  # outcomes are compared only between two sites
+            run_apps(both, lambda s: take_census(s, settings), folder)
+            both |= {"twin": responders[-1], "outside": Listening()}
+        study = changed(settings, external_sites=[] if policy else ["outside"])
+        run_apps(both, partial(run_study, settings=study, folder=folder / name), folder)
     return responders[-1], requests
 
 
