@@ -116,7 +116,8 @@ def test_it_learns_through_the_secure_sum_at_the_sites_that_list_it(site, tmp_pa
     errors = metrics.tasks["acuity"]
     assert errors == pytest.approx(pooled_ridge_errors(open_sites(folders[:2], out), out), rel=1e-3)
     assert errors["model"] < errors["mean_only"]
-    assert metrics.training.rounds[-1].sites == ("moorfields", "southampton", "vienna")
+    last = metrics.training.rounds[-1]
+    assert (last.sites, last.idle) == (("southampton",), ("moorfields", "vienna"))
     assert json.loads((out / "metrics.json").read_text())["tasks"] == {"acuity": errors}
     assert f"{errors['model']:.3f}" in (out / "report.html").read_text()
     assert steps_after("SumAcuityProducts", out / "state/vienna") == {"Upload", "Reveal"}

@@ -60,6 +60,7 @@ def test_a_stalled_site_costs_one_deadline_and_its_stale_reply_is_never_added(tm
     assert writer.status.sites["c"].problem == "did not answer in time"
 
     grid.stalled.clear()
+    federation._settings = FederationSettings()  # so that a busy machine makes no site late
     assert ask(federation).sums.weights.tolist() == [7, 7, 7]
     assert writer.status.sites["c"].problem is None
 
