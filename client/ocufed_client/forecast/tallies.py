@@ -26,7 +26,7 @@ from ocufed_client.forecast.admission import at_least
 from ocufed_client.forecast.scores import Scored
 from ocufed_client.privacy.settings import Policy
 
-BY_TIME = Bins.model_construct(scores=(0, 1), months=FINEST_MONTHS)
+BY_TIME = Bins.model_construct(scores=(0, 1), months=tuple(FINEST_MONTHS.tolist()))
 # The fields of `Tallies` that make one ratio.
 RATIOS = (
     ("concordant", "comparable"),

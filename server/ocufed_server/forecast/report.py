@@ -309,7 +309,7 @@ def _decision_chart(months: int, curve: Sequence[NetBenefit]) -> Chart:
     """The lines are cut off a little below zero, where acting does harm."""
     highest = max(0.01, *(max(each.model, each.treat_all) for each in curve))
     y = Axis.around("net benefit", [-highest / 5, highest])
-    points = {
+    points: dict[str, list[tuple[float, float]]] = {
         "model": [(each.threshold, each.model) for each in curve],
         "act on all": [(each.threshold, each.treat_all) for each in curve],
         "act on none": [(0, 0), (curve[-1].threshold, 0)],
