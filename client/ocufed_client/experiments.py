@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from ocufed.errors import UserError
 from ocufed.experiments import (
     DEFAULT,
     Experiment,
@@ -17,7 +16,7 @@ from ocufed.experiments import (
     named_folder,
 )
 from ocufed.files import write_atomically
-from ocufed.records import Record
+from ocufed.records import Record, read_record
 
 MODEL_FILE = "model.safetensors"
 DESCRIPTION_FILE = "description.json"
@@ -108,13 +107,8 @@ class SiteExperiment:
 
     def _read[Kind: Record](self, name: str, kind: type[Kind]) -> Kind | None:
         file = named_folder(self.state, self.name) / name
-        try:
-            return kind.model_validate_json(file.read_bytes()) if file.exists() else None
-        except ValueError as error:
-            raise UserError(
-                f"{file} is damaged, or from a newer ocufed. Restore it from a backup, or delete "
-                "it and lose what it recorded."
-            ) from error
+        remedy = "Restore it from a backup, or delete it and lose what it recorded."
+        return read_record(kind, file, remedy) if file.exists() else None
 
     def _write(self, name: str, record: Record) -> None:
         content = record.model_dump_json(indent=1).encode()

@@ -1,9 +1,12 @@
 """The base of all values that are typed by users, sent between machines or stored."""
 
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from ocufed.errors import UserError
 
 MAX_KEY_SHOWN = 60
 
@@ -46,6 +49,14 @@ class Record(BaseModel):
     def changed(self, **changes: Any) -> Self:
         """Return a copy with these fields changed. The new values are not validated."""
         return self.model_copy(update=changes)
+
+
+def read_record[Kind: Record](kind: type[Kind], file: Path, remedy: str) -> Kind:
+    """Read a stored JSON record. If it isn't valid, the error ends with `remedy`."""
+    try:
+        return kind.model_validate_json(file.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{file} is damaged, or from a newer ocufed. {remedy}") from error
 
 
 def added_later(default: Any, **constraints: Any) -> Any:

@@ -5,10 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, Self
 
-from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.messages import Attachments, Federation, Protection, Release, Request, Sums, Total
-from ocufed.records import Record
+from ocufed.records import Record, read_record
 from ocufed_server.subsets import Without
 
 PROTECTION_FILE = "protection.json"
@@ -32,13 +31,8 @@ class ProtectionLog(Record):
     @classmethod
     def read(cls, folder: Path) -> Self | None:
         file = folder / PROTECTION_FILE
-        try:
-            return cls.model_validate_json(file.read_bytes()) if file.exists() else None
-        except ValueError as error:
-            raise UserError(
-                f"{file} is damaged, or from a newer ocufed. Restore it, or delete it: the report "
-                "then shows no ε for the training so far."
-            ) from error
+        remedy = "Restore it, or delete it: the report then shows no ε for the training so far."
+        return read_record(cls, file, remedy) if file.exists() else None
 
     @classmethod
     def beside(cls, model: Path) -> Self | None:

@@ -7,7 +7,6 @@ from typing import Literal, Self
 
 from pydantic import JsonValue
 
-from ocufed.errors import UserError
 from ocufed.experiments import file_digest
 from ocufed.files import write_atomically
 from ocufed.messages import (
@@ -20,7 +19,7 @@ from ocufed.messages import (
     Sums,
     Total,
 )
-from ocufed.records import Record
+from ocufed.records import Record, read_record
 from ocufed.settings import StudySettings
 from ocufed.terminal import note
 from ocufed.versions import Software, software
@@ -75,13 +74,8 @@ class ExperimentRecord(Record):
         file = folder / RECORD_FILE
         if not file.exists():
             return cls(predates_records=any((folder / name).exists() for name in SIGNS_OF_A_STUDY))
-        try:
-            return cls.model_validate_json(file.read_bytes())
-        except ValueError as error:
-            raise UserError(
-                f"{file} is damaged, or from a newer ocufed. Restore it, or delete it and lose the "
-                "record of the runs so far."
-            ) from error
+        remedy = "Restore it, or delete it and lose the record of the runs so far."
+        return read_record(cls, file, remedy)
 
     def data_changes(self) -> tuple[DataChange, ...]:
         return tuple(

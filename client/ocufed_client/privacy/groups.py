@@ -15,7 +15,7 @@ from typing import Literal
 
 from ocufed.errors import UserError
 from ocufed.files import write_atomically
-from ocufed.records import Record
+from ocufed.records import Record, read_record
 from ocufed.splits import Split
 
 GROUPS_FOLDER = "groups"
@@ -80,13 +80,11 @@ class Groups:
         if not self._folder:
             return self._in_memory.get(name, History())
         file = self._folder / _file_name(name)
-        try:
-            return History.model_validate_json(file.read_bytes()) if file.exists() else History()
-        except ValueError as error:
-            raise UserError(
-                f"{file} is damaged, or from a newer ocufed. Restore it from a backup: without "
-                "it, a release might differ from an earlier one by a single patient."
-            ) from error
+        remedy = (
+            "Restore it from a backup: without "
+            "it, a release might differ from an earlier one by a single patient."
+        )
+        return read_record(History, file, remedy) if file.exists() else History()
 
     def _write(self, name: str, history: History) -> None:
         if self._folder:

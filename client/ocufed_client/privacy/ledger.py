@@ -18,7 +18,7 @@ from scipy.optimize import brentq
 
 from ocufed.errors import UserError
 from ocufed.files import write_atomically
-from ocufed.records import Record
+from ocufed.records import Record, read_record
 from ocufed.splits import Part, Split
 from ocufed_client.privacy import audit
 from ocufed_client.privacy.opacus_parts import delta_eps_mu, eps_from_mu
@@ -67,13 +67,11 @@ class Ledger(Record):
 
     @classmethod
     def _parse(cls, path: Path) -> Ledger:
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except ValueError as error:
-            raise UserError(
-                f"{path} is damaged, or from a newer ocufed. Restore it from a backup: without "
-                "it, what has been spent of the privacy budget is unknown."
-            ) from error
+        remedy = (
+            "Restore it from a backup: without "
+            "it, what has been spent of the privacy budget is unknown."
+        )
+        return read_record(cls, path, remedy)
 
     @staticmethod
     def lock(state: Path) -> FileLock:
