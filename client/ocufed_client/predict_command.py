@@ -8,7 +8,8 @@ from ocufed.errors import UserError
 from ocufed.forecast.model import load_model
 from ocufed.terminal import note
 from ocufed_client.csv_output import Value, require_csv_output, rounded, write_csv
-from ocufed_client.forecast.predict import NO_NORMS, Forecast, reading, sheets_among
+from ocufed_client.forecast.inference import sheets_among
+from ocufed_client.forecast.predict import NO_NORMS, Forecast, reading
 from ocufed_client.pages.eyes import require_pages_folder, write_eye_pages
 
 FIRST_COLUMNS = "path", "patient_id", "eye", "date", "risk", "risk_group"

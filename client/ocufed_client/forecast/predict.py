@@ -9,32 +9,24 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ocufed.errors import UserError
 from ocufed.files import scratch_folder
 from ocufed.forecast.calibration import RISK_GROUPS
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.forecast.model import Model, Network
-from ocufed.forecast.norms import SIZE
 from ocufed.forecast.time import HORIZONS
-from ocufed.messages import Array
 from ocufed.scans import Modality
 from ocufed.terminal import note
 from ocufed_client.devices import choose_device
 from ocufed_client.features import Images
 from ocufed_client.forecast.geometry import pixel_size
-from ocufed_client.forecast.scores import drusen_scores
-from ocufed_client.grading.anatomy import measure_anatomy
+from ocufed_client.forecast.inference import graded_scans, scores_and_objections
 from ocufed_client.preparing.store import ScanStore
 from ocufed_client.reading import reasons
-from ocufed_client.reading.folders import absolute
-from ocufed_client.reading.identities import SHARED_ID, shared_ids
 from ocufed_client.reading.scan import Side, Skipped, UnfiledScan
-from ocufed_client.reading.sheets.manifest import read_manifest
 from ocufed_client.reading.skips import by_assumption, tell_skipped
-from ocufed_client.site import SiteSettings, is_sheet, manifest_in, named_folder, read_site_settings
+from ocufed_client.site import SiteSettings, named_folder, read_site_settings
 
 MAX_MONTHS = 120
 SCAN_NAMES: dict[Modality, str] = {"oct": "OCT volume", "fundus": "photograph"}
@@ -105,7 +97,7 @@ def reading(
     device, modality = choose_device(settings.device), model.metadata.architecture.modality
 
     with scratch_folder() as scratch, ScanStore(scratch / "scans.sqlite") as store:
-        scans, skipped = _graded_scans(store, paths, settings, modality)
+        scans, skipped = graded_scans(store, paths, settings, modality)
         refused = [
             Forecast.refused(one, horizons) for one in skipped if one.reason != reasons.LEFT_OUT
         ]
@@ -129,37 +121,6 @@ def reading(
         yield Reading(forecasts, refused, images)
 
 
-def sheets_among(paths: Sequence[Path]) -> list[Path]:
-    """The paths that are sheets, and the scans.csv of those that are folders."""
-    within = [sheet for path in paths if path.is_dir() for sheet in manifest_in(path)]
-    return [*filter(is_sheet, paths), *within]
-
-
-def _graded_scans(
-    store: ScanStore, paths: Sequence[Path], settings: SiteSettings, modality: Modality
-) -> tuple[list[UnfiledScan], list[Skipped]]:
-    """Prepare the scans into `store`. Return those that the model may read, and the others."""
-    sheets = sheets_among(paths)
-    manifest = read_manifest(sheets, settings, for_prediction=True)
-    others = [path for path in paths if path not in sheets]
-    store.update(others, manifest.listings, for_prediction=True, photographs=modality == "fundus")
-    read = {absolute(sheet) for sheet in sheets}
-    skipped = [*manifest.missing, *(one for one in store.skipped() if one.path not in read)]
-    scans, found = [], store.unfiled_scans()
-    shared = shared_ids(scan for scan in found if scan.patient_id)
-    for scan in found:
-        if objection := (
-            (scan.modality != modality and reasons.OTHER_MODALITY[modality])
-            or settings.protocols.objection(scan.protocol, modality)
-            or (scan.patient_id in shared and SHARED_ID)
-            or scan.flaw
-        ):
-            skipped.append(Skipped.of(scan, objection))
-        else:
-            scans.append(scan)
-    return scans, skipped
-
-
 def horizons_with(months: Sequence[float]) -> list[float]:
     """Return the usual horizons and these, in order."""
     horizons = sorted({*HORIZONS, *months})
@@ -178,7 +139,7 @@ def forecasts_of(
     """Score graded scans, adjust and calibrate the scores, and refuse the unfamiliar scans."""
     if not scans:
         return []
-    scores, objections = _scores_and_objections(model, images, [scan.key for scan in scans])
+    scores, objections = scores_and_objections(model, images, [scan.key for scan in scans])
     for_pixels = cache(model.metadata.for_pixel_size)
     shifts = [for_pixels(pixel_size(scan)).shift(site, scan.scanner) for scan in scans]
     scores = scores + [shift or 0 for shift in shifts]
@@ -206,25 +167,6 @@ def forecasts_of(
         )
 
     return [forecast(at, scan) for at, scan in enumerate(scans)]
-
-
-def _scores_and_objections(
-    model: Model, images: Images[Network], keys: Sequence[int]
-) -> tuple[Array, list[str]]:
-    """Return each scan's score, and why it is unfamiliar, from one pass through the network."""
-    drusen = drusen_scores(images.store, model.metadata.architecture, np.array(keys))
-    if (norms := model.norms) is None:
-        return images.read(np.array(keys), images.network.score) + drusen, [""] * len(keys)
-
-    def score_and_distance(features: Tensor) -> Tensor:
-        distance = torch.from_numpy(norms.distance(features.cpu().numpy())).float()
-        return torch.stack([images.network.score(features).cpu(), distance], dim=1)
-
-    scores, distances = images.read(np.array(keys), score_and_distance).T
-    distances *= model.metadata.architecture.features >= SIZE  # fewer would only show disease
-    is_oct = model.metadata.architecture.modality == "oct"
-    measures = (measure_anatomy(images.store.pixels(key)) if is_oct else None for key in keys)
-    return scores + drusen, [*map(norms.objection, distances, measures, strict=True)]
 
 
 def site_name(site: Path | None, metadata: ForecastMetadata) -> str | None:
