@@ -2,7 +2,11 @@
 
 import os
 
+from ocufed.cores import share_cores
+
 # Flower reads these when it is imported, so they are set before any other module loads.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 os.environ["FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"] = "1"
+
+share_cores()

@@ -11,6 +11,8 @@ from concurrent.futures import BrokenExecutor
 from itertools import islice
 from typing import Any
 
+from ocufed.cores import usable_cores
+
 # Starting workers takes about as long as this much work.
 SERIAL_SECONDS = 1.0
 BATCH_SECONDS = 0.1
@@ -41,7 +43,7 @@ def _in_workers[Job, Result](
     # Unlike multiprocessing's, these workers don't import the main program, and so torch, again.
     from joblib.externals.loky import ProcessPoolExecutor, cpu_count
 
-    workers = cpu_count()
+    workers = min(cpu_count(), usable_cores())
     if workers == 1 or multiprocessing.current_process().daemon:  # a daemon may have no children
         yield from map(work, jobs)
         return
