@@ -1,5 +1,6 @@
 """The `ocufed-lab` command: synthetic cohorts and experiments."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
@@ -40,11 +41,24 @@ def cohort(
     out: Annotated[Path, typer.Option(help="The folder to write the sites' folders into.")],
     patients: Patients = 100,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    competing_events: Annotated[
+        bool, typer.Option("--competing-events", help="A third of eyes turn wet or die first.")
+    ] = False,
+    covariates: Annotated[
+        bool, typer.Option("--covariates", help="Write age, sex and smoking to patients.csv.")
+    ] = False,
 ) -> None:
     """Write the demo's three synthetic sites, as DICOM files and outcome sheets."""
     from ocufed_sim.synthetic.cohort import best_possible_cindex, demo_plans, ensure_site
+    from ocufed_sim.synthetic.course import Population
+    from ocufed_sim.synthetic.patient import CompetingEvents, Covariates
 
-    for plan in demo_plans(seed, patients):
+    population = Population(
+        competing=CompetingEvents() if competing_events else None,
+        covariates=Covariates() if covariates else None,
+    )
+    for usual in demo_plans(seed, patients):
+        plan = replace(usual, population=population)
         note(f"{ensure_site(out, plan)}: best possible CcI {best_possible_cindex(plan):.3f}")
 
 

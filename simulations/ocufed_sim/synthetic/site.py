@@ -1,9 +1,9 @@
-"""A synthetic hospital: a folder of DICOM files and an outcome sheet."""
+"""A synthetic hospital: a folder of DICOM files, and its sheets."""
 
 import csv
 import datetime
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,12 +13,15 @@ from joblib import Parallel, delayed
 from ocufed.splits import patient_hash
 from ocufed.terminal import track
 from ocufed_sim.synthetic.anatomy import Anatomy, real_anatomy
-from ocufed_sim.synthetic.course import Course, Population, draw_courses
+from ocufed_sim.synthetic.course import Course, Population, day, draw_courses
 from ocufed_sim.synthetic.dicom import write_volume
 from ocufed_sim.synthetic.disease import Disease, Lesions
+from ocufed_sim.synthetic.patient import COVARIATES, Patient, draw_patient
 from ocufed_sim.synthetic.real_patients import RealPatients
 from ocufed_sim.synthetic.retina import drawn_anatomy
 from ocufed_sim.synthetic.scanners import SCANNERS, take_volume
+
+OUTCOME_COLUMNS = ("patient_id", "eye", "conversion_date", "last_visit_date", "competing_date")
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,13 @@ class SitePlan:
     # The healthy B-scans of each real patient. Without any, the retinas are drawn too.
     real_patients: RealPatients = ()
 
-    def courses(self) -> Iterator[dict[str, Course]]:
+    def courses(self, censored: bool = True) -> Iterator[dict[str, Course]]:
         """Each patient's eyes, without drawing a scan."""
-        return (draw_courses(self.population, self.rng(index)) for index in range(self.patients))
+        for index in range(self.patients):
+            yield draw_courses(self.population, self.rng(index), self.patient(index), censored)
+
+    def patient(self, patient: int) -> Patient:
+        return draw_patient(self.population.covariates, self.rng(patient, stream=2))
 
     def patient_id(self, patient: int) -> str:
         return f"{self.name[:3].upper()}{self.seed}-{patient:05d}"
@@ -67,10 +74,17 @@ def write_site(folder: Path, plan: SitePlan) -> Path:
     rows = [row for eyes in track(patients, f"Drawing {plan.name}", plan.patients) for row in eyes]
     if not plan.labelled:
         (folder / "site.yaml").write_text("outcomes_use: evaluate\n")
-    with (folder / "outcomes.csv").open("w", newline="") as sheet:
-        header = ("patient_id", "eye", "conversion_date", "last_visit_date")
-        csv.writer(sheet).writerows([header, *rows])
+    header = OUTCOME_COLUMNS if plan.population.competing else OUTCOME_COLUMNS[:-1]
+    _write_sheet(folder / "outcomes.csv", header, (row[: len(header)] for row in rows))
+    if plan.population.covariates:
+        cells = ((plan.patient_id(at), *plan.patient(at).cells) for at in range(plan.patients))
+        _write_sheet(folder / "patients.csv", ("patient_id", *COVARIATES), cells)
     return folder
+
+
+def _write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    with path.open("w", newline="") as sheet:
+        csv.writer(sheet).writerows([header, *rows])
 
 
 def _write_patient(
@@ -83,7 +97,7 @@ def _write_patient(
     enrolled = datetime.date(2014, 1, 1) + datetime.timedelta(int(rng.integers(1500)))
 
     def date(time: float) -> datetime.date:
-        return enrolled + datetime.timedelta(round(time * 365.25))
+        return enrolled + datetime.timedelta(day(time))
 
     rows: list[tuple[str, ...]] = []
     for side, course in courses.items():
@@ -93,6 +107,6 @@ def _write_patient(
             volume = volume if side == "R" else volume[..., ::-1]
             path = folder / "scans" / patient_id / f"{side}-{date(time)}.dcm"
             write_volume(path, volume, scanner, patient_id, side, date(time))
-        converted = "" if course.conversion_visit is None else str(date(course.conversion_visit))
-        rows.append((patient_id, side, converted, str(date(course.dry_visits[-1]))))
+        ends = course.conversion_visit, course.dry_visits[-1], course.competing_event
+        rows.append((patient_id, side, *("" if end is None else str(date(end)) for end in ends)))
     return rows
