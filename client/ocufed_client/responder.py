@@ -27,6 +27,7 @@ from ocufed_client.devices import choose_device
 from ocufed_client.experiments import SiteExperiment, site_experiments
 from ocufed_client.opt_outs import opt_out_summary
 from ocufed_client.preparing.database import Withdrawn
+from ocufed_client.preparing.files_in_use import FilesInUse
 from ocufed_client.privacy.budget import Budget
 from ocufed_client.privacy.gate import Gate
 from ocufed_client.privacy.groups import Groups
@@ -89,17 +90,19 @@ class Responder:
         self._versions = (
             {} if site.settings.privacy else data_versions(site.state, self.cohort, self.collection)
         )
+        self._files = FilesInUse(
+            [scan.path for eye in self.cohort.eyes for scan in eye.scans]
+            + [image.path for image in self.collection.images]
+        )
         self._clients = {name: self._client(name) for name in self._tasks}
         self._stamps = stamps
 
     def _has_changed(self) -> bool:
         """Whether a sheet or a store has changed, or a file that is in use has gone."""
-        paths = [scan.path for eye in self.cohort.eyes for scan in eye.scans]
-        paths += [image.path for image in self.collection.images]
         return (
             self.site.sheet_stamps() != self._stamps
             or self._is_store_outdated()
-            or not all(path.exists() for path in paths)
+            or not self._files.all_exist()
         )
 
     def _is_store_outdated(self) -> bool:
