@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -12,13 +13,16 @@ from torch.nn import functional
 
 from ocufed.messages import Array, Attachments
 from ocufed.model.architecture import Architecture
-from ocufed.model.network import Backbone
+from ocufed.model.network import Backbone, has_bfloat16
 from ocufed.terminal import track
-from ocufed_client.devices import sent_to, within_memory
+from ocufed.versions import VERSION
+from ocufed_client.devices import fetched_ahead, sent_to, within_memory
 from ocufed_client.preparing.database import Store
+from ocufed_client.preparing.store import ScanStore
 
 TRIPLETS = 3  # of neighbouring B-scans, each holding the central one
 OUTER_RETINA = slice(48, 112)  # the rows from 0.24 mm above Bruch's membrane to 0.08 mm below it
+CPU_PIXELS, GPU_PIXELS = 2**18, 2**24  # in one channel of a batch
 
 # Takes a store, a network and keys of the store. Returns one row for each key.
 type Reader[Net] = Callable[[Store, Net, Array], Array]
@@ -83,14 +87,27 @@ def fingerprint(architecture: Architecture, weights: Attachments, role: str = "b
 
 
 @torch.no_grad()
-def in_batches(keys: Array, size: int, read: Callable[[Array], Tensor], title: str) -> Array:
-    """Call `read` on batches of `keys`, and join the rows. Batches shrink to fit a GPU's memory."""
+def in_batches(
+    keys: Array,
+    size: int,
+    read: Callable[[Any], Tensor],
+    title: str,
+    fetch: Callable[[Array], Any] = lambda keys: keys,
+    network: Backbone | None = None,
+) -> Array:
+    """Call `read` on batches of `keys`, and join the rows. Batches shrink to fit a GPU's memory.
+
+    With `fetch`, `read` gets what that returns for each batch, fetched ahead for `network`.
+    """
+    device = network.device if network else torch.device("cpu")
 
     def read_all(size: int) -> Array:
-        starts = track(range(0, len(keys), size), title)
-        return torch.cat([read(keys[start : start + size]) for start in starts]).cpu().numpy()
+        parts = [keys[start : start + size] for start in range(0, len(keys), size)]
+        with closing(fetched_ahead(fetch, parts, device)) as batches:
+            rows = [read(batch) for batch in track(batches, title, len(parts))]
+        return torch.cat(rows).cpu().numpy()
 
-    return within_memory(max(size, 1), read_all)
+    return within_memory(max(size, 1), read_all, network and network.architecture)
 
 
 def resized(images: Tensor, architecture: Architecture) -> Tensor:
@@ -127,7 +144,7 @@ class Images[Net: Backbone]:
 
     def features(self, keys: Array, rough: bool = False) -> Array:
         """The features of each scan's middle triplet."""
-        return self.read(keys, lambda features: features, self.middle, rough)
+        return self.read(keys, lambda features: features, self.middle, rough, "features")
 
     def read(
         self,
@@ -135,18 +152,53 @@ class Images[Net: Backbone]:
         head: Callable[[Tensor], Tensor],
         firsts: Sequence[int] | None = None,
         rough: bool = False,
+        keep_as: str = "",
     ) -> Array:
-        """Return `head` of each scan's features, averaged over the triplets at `firsts`."""
-        firsts, architecture = firsts or self.firsts, self.network.architecture
+        """Return `head` of each scan's features, averaged over the triplets at `firsts`.
 
-        def read_batch(batch: Array) -> Tensor:
-            images = self.triplets(batch.repeat(len(firsts)), np.tile(firsts, len(batch)))
-            outputs = head(self.network.features(images, rough))
-            return outputs.unflatten(0, (len(batch), -1)).mean(dim=1)
+        With `keep_as`, a name for `head`, a site's store keeps the result for later experiments.
+        """
+        firsts = firsts or self.firsts
+        if not (keep_as and isinstance(self.store, ScanStore)):
+            return self._computed(keys, head, firsts, rough)
+        source = self._source(keys, [*firsts], rough)
+        if (outputs := self.store.outputs(keep_as, source)) is None:
+            outputs = self._computed(keys, head, firsts, rough)
+            self.store.keep_outputs(keep_as, source, keys.tolist(), outputs)
+        return outputs
 
-        pixels_a_batch = 2**24 if self.device.type == "cuda" else 2**18
-        size = pixels_a_batch // (architecture.rows * architecture.columns * len(firsts))
-        return in_batches(keys, size, read_batch, "Reading scans").astype(float)
+    def _computed(
+        self, keys: Array, head: Callable[[Tensor], Tensor], firsts: Sequence[int], rough: bool
+    ) -> Array:
+        def fetch(batch: Array) -> Array:
+            return self.pixels(batch.repeat(len(firsts)), np.tile(firsts, len(batch)))
+
+        def read_batch(pixels: Array) -> Tensor:
+            outputs = head(self.network.features(self.inputs(pixels), rough))
+            return outputs.unflatten(0, (-1, len(firsts))).mean(dim=1)
+
+        size = self._triplets_a_batch(keys) // len(firsts)
+        outputs = in_batches(keys, size, read_batch, "Reading scans", fetch, self.network)
+        return outputs.astype(float)
+
+    def _triplets_a_batch(self, keys: Array) -> int:
+        """A GPU holds each triplet at its stored size too, which may be the larger."""
+        pixels = self.network.architecture.rows * self.network.architecture.columns
+        if self.device.type != "cuda":
+            return CPU_PIXELS // pixels
+        return GPU_PIXELS // max(pixels, self.store.pixels(int(keys[0]))[0, self.rows].size)
+
+    def _source(self, keys: Array, *options: object) -> str:
+        """Hash all that decides the outputs to the last bit, so that keeping them changes nothing.
+
+        That includes the whole list of keys, since outputs round by their batches.
+        """
+        device, network = self.device.type, self.network
+        machine = device, has_bfloat16(device), torch.backends.cpu.get_cpu_capability()
+        software = VERSION, torch.__version__, torch.get_num_threads()
+        weights = fingerprint(network.architecture, network.attachments())
+        described = repr((weights, options, machine, software, keys.tolist()))
+        return hashlib.sha256(described.encode()).hexdigest()
 
 
 def scan_features(store: Store, network: Backbone, keys: Array) -> Array:

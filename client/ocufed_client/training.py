@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import torch
@@ -11,8 +11,8 @@ from torch import Tensor
 from ocufed.model.network import has_bfloat16
 from ocufed.optimisation import Optimiser
 from ocufed.terminal import track
+from ocufed_client.devices import fetched_ahead
 
-PREFETCH = 2  # batches
 MUON_RATE = 5  # times the learning rate
 MOMENTUM = 0.9
 NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
@@ -43,8 +43,7 @@ def fit[Batch](
     ]
     starts = [weight.detach().clone() for weight in trained] if proximal_mu else []
     total = trained[0].new_zeros(())
-    with ThreadPoolExecutor(1) as loader:
-        batches = loader.map(lambda _: next_batch(), learning_rates, buffersize=PREFETCH)
+    with closing(fetched_ahead(lambda _: next_batch(), learning_rates, total.device)) as batches:
         for rate, batch in zip(track(learning_rates, "Training"), batches, strict=True):
             for weight in trained:
                 weight.grad = None

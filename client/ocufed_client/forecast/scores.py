@@ -38,7 +38,7 @@ def network_scores(store: Store, network: Network, keys: Array) -> Array:
 def rough_scores(store: Store, network: Network, keys: Array) -> Array:
     """Score each scan's middle triplet alone, in bfloat16. That is enough to compare rounds."""
     images = Images(store, network)
-    return images.read(keys, network.score, images.middle, rough=True)
+    return images.read(keys, network.score, images.middle, rough=True, keep_as="rough scores")
 
 
 class Scorer(FeatureCache):

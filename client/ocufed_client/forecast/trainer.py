@@ -6,7 +6,6 @@ from functools import lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ocufed.errors import UserError
@@ -33,7 +32,7 @@ from ocufed.messages import Array, Attachments
 from ocufed.model.network import change_since
 from ocufed.splits import Part, Split
 from ocufed_client.augmentation import Augmenter, PictureAugmenter
-from ocufed_client.devices import within_memory
+from ocufed_client.devices import compiled, within_memory
 from ocufed_client.features import Images
 from ocufed_client.forecast import adjustment
 from ocufed_client.forecast.admission import admitted, at_least
@@ -93,7 +92,7 @@ class Trainer:
             loss = fit(branch.values(), batches.draw, loss_of, *method)
             return loss, change_since(weights["branch"], branch)
 
-        loss, change = within_memory(request.pairs, take_steps)
+        loss, change = within_memory(request.pairs, take_steps, request.architecture)
         census = self._census(request.split)
         labelled = int(census.labelled_eyes)
         weight = labelled + request.unlabelled_weight * int(census.unlabelled_eyes)
@@ -249,4 +248,4 @@ def siamese_loss(
 
 @lru_cache(maxsize=1)
 def _compiled(network: Network) -> Callable[[Tensor], Tensor]:
-    return torch.compile(network)
+    return compiled(network)

@@ -5,7 +5,7 @@ import hashlib
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ocufed.errors import UserError
 from ocufed.scans import COLUMNS, PHOTOGRAPH_SIZE, PREPARATION_VERSION, ROWS, SLICES, Modality
 from ocufed.terminal import track
 from ocufed_client.preparing.changes import Changes
@@ -38,11 +39,22 @@ SHAPES = {"oct": (SLICES, ROWS, COLUMNS), "fundus": (3, PHOTOGRAPH_SIZE, PHOTOGR
 
 
 # Raised whenever the tables change.
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 VERSION = FORMAT_VERSION * 1000 + PREPARATION_VERSION
 
 # The files of patients who have opted out, as hashes, so that they are not read again.
 OPTED_OUT = "CREATE TABLE IF NOT EXISTS opted_out (file TEXT, patient TEXT, UNIQUE (file, patient))"
+
+# What networks made of the scans. `source` is a hash of the network and of all the scans that it
+# read together. Each row goes when its scan does.
+OUTPUTS = (
+    "DROP TABLE IF EXISTS outputs",
+    "CREATE TABLE outputs (name TEXT, source TEXT, scans INTEGER, width INTEGER, "
+    "key INTEGER NOT NULL REFERENCES results ON DELETE CASCADE, value BLOB)",
+    "CREATE INDEX outputs_by_source ON outputs (name, source)",
+    "CREATE INDEX outputs_by_key ON outputs (key)",
+)
+OUTPUTS_A_SCAN = 6  # of each name, on average. The oldest make room.
 
 # Paths are kept as the file system's bytes, which need not be valid text.
 TABLES = f"""
@@ -68,6 +80,7 @@ CREATE INDEX results_by_series ON results (series) WHERE series IS NOT NULL;
 CREATE TABLE images (
     key INTEGER PRIMARY KEY REFERENCES results ON DELETE CASCADE, thumbnail BLOB, pixels BLOB
 );
+{"; ".join(OUTPUTS)};
 
 -- A series that gains or loses a file is prepared again.
 CREATE TRIGGER piece_added AFTER INSERT ON files WHEN new.series IS NOT NULL
@@ -77,8 +90,11 @@ CREATE TRIGGER piece_removed AFTER DELETE ON files WHEN old.series IS NOT NULL
 """
 
 # A store of an earlier format keeps its scans and their keys.
-FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = (n * 1000 + PREPARATION_VERSION for n in (1, 2, 3, 4))
-FROM_FORMAT_4 = (OPTED_OUT,)
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5 = (
+    n * 1000 + PREPARATION_VERSION for n in range(1, 6)
+)
+FROM_FORMAT_5 = OUTPUTS
+FROM_FORMAT_4 = (OPTED_OUT, *FROM_FORMAT_5)
 FROM_FORMAT_3 = (
     "ALTER TABLE results ADD COLUMN row_mm REAL DEFAULT 0",
     "ALTER TABLE results ADD COLUMN column_mm REAL DEFAULT 0",
@@ -107,6 +123,7 @@ class ScanStore(Store):
         FORMAT_2: FROM_FORMAT_2,
         FORMAT_3: FROM_FORMAT_3,
         FORMAT_4: FROM_FORMAT_4,
+        FORMAT_5: FROM_FORMAT_5,
     }
 
     def update(
@@ -181,6 +198,33 @@ class ScanStore(Store):
         """The central B-scan or the photograph as the scanner gave it, small."""
         pixels, _ = self._image("thumbnail", key)
         return pixels.reshape(THUMBNAIL_ROWS, THUMBNAIL_COLUMNS, -1).squeeze()
+
+    def outputs(self, name: str, source: str) -> NDArray[np.float64] | None:
+        """Return what `keep_outputs` was given, or None if any of it has gone."""
+        query = "SELECT * FROM outputs WHERE name = ? AND source = ? ORDER BY rowid"
+        with self._access() as database:
+            rows = database.execute(query, (name, source)).fetchall()
+        if not rows or len(rows) != rows[0]["scans"]:
+            return None
+        values = np.array([np.frombuffer(row["value"]) for row in rows])
+        return values if rows[0]["width"] else values[:, 0]
+
+    def keep_outputs(
+        self, name: str, source: str, keys: Sequence[int], outputs: NDArray[np.float64]
+    ) -> None:
+        """Keep a number or a vector for each scan, unless the store can't be written to now."""
+        shared = name, source, len(keys), outputs.shape[1] if outputs.ndim > 1 else 0
+        rows = ((*shared, each.tobytes(), key) for key, each in zip(keys, outputs, strict=True))
+        with suppress(UserError), self._access() as database, database:
+            database.execute("DELETE FROM outputs WHERE name = ? AND source = ?", (name, source))
+            database.executemany(
+                "INSERT INTO outputs SELECT ?, ?, ?, ?, key, ? FROM results WHERE key = ?", rows
+            )
+            database.execute(
+                "DELETE FROM outputs WHERE rowid IN (SELECT rowid FROM outputs WHERE name = ? "
+                "ORDER BY rowid DESC LIMIT -1 OFFSET ? * (SELECT count(*) FROM results))",
+                (name, OUTPUTS_A_SCAN),
+            )
 
     def _image(self, column: str, key: int) -> tuple[NDArray[np.uint8], str]:
         query = f"SELECT {column}, modality FROM images JOIN results USING (key) WHERE key = ?"

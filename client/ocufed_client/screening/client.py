@@ -103,7 +103,7 @@ class ScreeningClient(TaskClient[Collection]):
         rng = round_generator(request.seed, request.round, self.site.name)
         least = self.gate.policy.least_of_class
         train = partial(train_round, request, weights, examples, self.extractor, loss, rng, least)
-        return within_memory(request.batch, train)
+        return within_memory(request.batch, train, request.architecture)
 
     def _compare(self, request: CompareVersions, weights: Attachments) -> Comparison | None:
         examples = self.examples(request, "validation")
