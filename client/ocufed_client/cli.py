@@ -96,6 +96,7 @@ def predict(
 ) -> None:
     """Forecast from OCT scans or photographs, offline."""
     horizons = parse_months(months or [])
+    _load_torch()
     from ocufed_client.predict_command import predict_to_csv
 
     predict_to_csv(model, paths, out, site, horizons, pages)
@@ -126,6 +127,7 @@ def screen(
     out: Annotated[Path, typer.Option(help="The CSV file to write, one row an image.")],
 ) -> None:
     """Name the disease class of OCT and fundus images, offline."""
+    _load_torch()
     from ocufed_client.screening.screen import screen_to_csv
 
     screen_to_csv(model, paths, out)
@@ -193,6 +195,12 @@ def approve(
         typer.confirm("Approve it?", abort=True)
     kept.approve(received.experiment)
     note(f"{experiment} is approved, until its description or settings change.")
+
+
+def _load_torch() -> None:
+    from ocufed.model.quick_timm import import_timm_for_inference
+
+    import_timm_for_inference()
 
 
 def _existing(state: Path | None) -> Path | None:

@@ -10,6 +10,7 @@ import torch
 from ocufed.forecast.model import Network
 from ocufed.model.architecture import Architecture
 from ocufed_client.features import Images
+from ocufed_client.grading.anatomy import measure_anatomy
 from ocufed_client.preparing.store import OUTPUTS_A_SCAN, ScanStore
 from ocufed_client.reading.sheets.opt_out import opt_out_key
 from tests.client.small_site import add_scans
@@ -60,3 +61,10 @@ def test_the_oldest_outputs_make_room(store, tmp_path):
         store.keep_outputs("scores", str(round), [1, 2], np.zeros((2, 1)))
     assert store.outputs("scores", "0") is None and store.outputs("scores", "1").shape == (2, 1)
     assert len(kept_keys(tmp_path)) == 2 * OUTPUTS_A_SCAN
+
+
+def test_a_retina_is_measured_while_it_is_prepared_for_a_forecast(store, tmp_path):
+    assert store.anatomy(1) is None
+    store.update([tmp_path / "scans"], for_prediction=True)
+    key = store.unfiled_scans()[0].key
+    assert np.array_equal(store.anatomy(key), measure_anatomy(store.pixels(key)))

@@ -11,7 +11,7 @@ from ocufed.forecast.model import Model, Network
 from ocufed.forecast.norms import SIZE
 from ocufed.messages import Array
 from ocufed.scans import Modality
-from ocufed_client.features import Images
+from ocufed_client.features import Images, Pixels
 from ocufed_client.forecast.scores import drusen_scores
 from ocufed_client.grading.anatomy import measure_anatomy
 from ocufed_client.preparing.store import ScanStore
@@ -69,5 +69,10 @@ def scores_and_objections(
     scores, distances = images.read(np.array(keys), score_and_distance).T
     distances *= model.metadata.architecture.features >= SIZE  # fewer would only show disease
     is_oct = model.metadata.architecture.modality == "oct"
-    measures = (measure_anatomy(images.store.pixels(key)) if is_oct else None for key in keys)
+    measures = (_anatomy(images.store, key) if is_oct else None for key in keys)
     return scores + drusen, [*map(norms.objection, distances, measures, strict=True)]
+
+
+def _anatomy(store: Pixels, key: int) -> Array:
+    kept = store.anatomy(key) if isinstance(store, ScanStore) else None
+    return measure_anatomy(store.pixels(key)) if kept is None else kept

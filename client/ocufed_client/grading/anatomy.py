@@ -9,7 +9,10 @@ from ocufed_client.grading.retina import INNER, MEMBRANE, ROW, ROW_MM, Retina, m
 
 def measure_anatomy(pixels: Array) -> Array:
     """Return the values of `ocufed.forecast.norms.MEASURES` for a prepared OCT scan."""
-    retina = Retina(pixels)
+    return anatomy_of(Retina(pixels))
+
+
+def anatomy_of(retina: Retina) -> Array:
     thickness = np.median(smooth(retina.thickness, 3), axis=0)
     middle = len(thickness) // 2
     central = thickness[max(middle - 20, 0) : middle + 20]

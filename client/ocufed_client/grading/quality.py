@@ -13,9 +13,9 @@ from ocufed_client.preparing.flatten import Flattened
 from ocufed_client.reading import reasons
 
 
-def flaw_of(scan: Flattened) -> str:
+def flaw_of(scan: Flattened, retina: Retina | None = None) -> str:
     """Return the reason why the scan is ungradable, or an empty string."""
-    retina = Retina(scan.pixels)
+    retina = retina or Retina(scan.pixels)
     return next((reason for shows, reason in SIGNS if shows(scan, retina)), "")
 
 

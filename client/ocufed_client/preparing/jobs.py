@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from ocufed_client.grading.anatomy import anatomy_of
 from ocufed_client.grading.quality import flaw_of
+from ocufed_client.grading.retina import Retina
 from ocufed_client.preparing.flatten import prepare_b_scans
 from ocufed_client.preparing.photographs import as_bytes, evenly_lit_field, working_copy
 from ocufed_client.preparing.results import (
@@ -84,16 +86,20 @@ def _prepare(read: Callable[[], Volume | Photograph], for_prediction: bool) -> l
         if not for_prediction:
             scan.filing.require_complete()
         try:
-            return [_from_volume(scan) if isinstance(scan, Volume) else _from_photograph(scan)]
+            if isinstance(scan, Volume):
+                return [_from_volume(scan, for_prediction)]
+            return [_from_photograph(scan)]
         except Unusable as error:
             return [Refused(str(error), scan.filing)]
 
     return or_refused(work)
 
 
-def _from_volume(volume: Volume) -> Prepared:
+def _from_volume(volume: Volume, for_prediction: bool) -> Prepared:
     b_scans = volume.central_b_scans()
     flattened = prepare_b_scans(b_scans, volume.row_mm, volume.column_mm)
+    retina = Retina(flattened.pixels)
+    flaw = flaw_of(flattened, retina)
     return Prepared(
         volume.filing,
         "oct",
@@ -106,7 +112,8 @@ def _from_volume(volume: Volume) -> Prepared:
         volume.depth_mm,
         volume.row_mm,
         volume.column_mm,
-        flaw_of(flattened),
+        flaw,
+        tuple(anatomy_of(retina).tolist()) if for_prediction and not flaw else (),
     )
 
 

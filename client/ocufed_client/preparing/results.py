@@ -23,6 +23,7 @@ class Prepared:
     row_mm: float = 0.0
     column_mm: float = 0.0
     flaw: str = ""  # why grading refuses it
+    anatomy: tuple[float, ...] = ()  # measured only for a forecast, while the layers are at hand
 
     @property
     def fingerprint(self) -> str:

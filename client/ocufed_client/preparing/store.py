@@ -213,18 +213,28 @@ class ScanStore(Store):
         self, name: str, source: str, keys: Sequence[int], outputs: NDArray[np.float64]
     ) -> None:
         """Keep a number or a vector for each scan, unless the store can't be written to now."""
-        shared = name, source, len(keys), outputs.shape[1] if outputs.ndim > 1 else 0
-        rows = ((*shared, each.tobytes(), key) for key, each in zip(keys, outputs, strict=True))
         with suppress(UserError), self._access() as database, database:
             database.execute("DELETE FROM outputs WHERE name = ? AND source = ?", (name, source))
-            database.executemany(
-                "INSERT INTO outputs SELECT ?, ?, ?, ?, key, ? FROM results WHERE key = ?", rows
-            )
+            self._add_outputs(name, source, keys, outputs)
             database.execute(
                 "DELETE FROM outputs WHERE rowid IN (SELECT rowid FROM outputs WHERE name = ? "
                 "ORDER BY rowid DESC LIMIT -1 OFFSET ? * (SELECT count(*) FROM results))",
                 (name, OUTPUTS_A_SCAN),
             )
+
+    def anatomy(self, key: int) -> NDArray[np.float64] | None:
+        """The measures of a retina that was prepared for prediction."""
+        kept = self.outputs("anatomy", str(key))
+        return None if kept is None else kept[0]
+
+    def _add_outputs(
+        self, name: str, source: str, keys: Sequence[int], outputs: NDArray[np.float64]
+    ) -> None:
+        shared = name, source, len(keys), outputs.shape[1] if outputs.ndim > 1 else 0
+        self._database.executemany(
+            "INSERT INTO outputs SELECT ?, ?, ?, ?, key, ? FROM results WHERE key = ?",
+            ((*shared, each.tobytes(), key) for key, each in zip(keys, outputs, strict=True)),
+        )
 
     def _image(self, column: str, key: int) -> tuple[NDArray[np.uint8], str]:
         query = f"SELECT {column}, modality FROM images JOIN results USING (key) WHERE key = ?"
@@ -326,11 +336,11 @@ class ScanStore(Store):
     def _record(self, path: bytes, series: str | None, found: Sequence[FileResult]) -> None:
         execute = self._database.execute
 
-        def add(values: dict[str, object]) -> int | None:
+        def add(values: dict[str, object]) -> int:
             values |= {"path": path, "series": series}
             slots = ", ".join(f":{name}" for name in values)
             statement = f"INSERT INTO results ({', '.join(values)}) VALUES ({slots})"
-            return execute(statement, values).lastrowid
+            return execute(statement, values).lastrowid or 0
 
         for result in found:
             if isinstance(result, Refused):
@@ -338,8 +348,12 @@ class ScanStore(Store):
                 if result.reason in reasons.TEMPORARY:
                     execute("UPDATE files SET stamp = ? WHERE path = ?", (NO_STAMP, path))
             elif isinstance(result, Prepared):
-                images = (add(_columns(result)), result.thumbnail, result.pixels)
-                execute("INSERT INTO images VALUES (?, ?, ?)", images)
+                key = add(_columns(result))
+                execute(
+                    "INSERT INTO images VALUES (?, ?, ?)", (key, result.thumbnail, result.pixels)
+                )
+                if result.anatomy:
+                    self._add_outputs("anatomy", str(key), [key], np.array([result.anatomy]))
         self._commit_now_and_then()
 
 
@@ -358,7 +372,7 @@ def _path(stored: bytes) -> Path:
 
 def _columns(prepared: Prepared) -> dict[str, object]:
     values = _filed(prepared.filing) | vars(prepared)
-    for name in ("filing", "pixels", "thumbnail"):
+    for name in ("filing", "pixels", "thumbnail", "anatomy"):
         del values[name]
     assumptions = "\n".join(prepared.assumptions)
     return values | {"fingerprint": prepared.fingerprint, "assumptions": assumptions}

@@ -24,7 +24,6 @@ def run_jobs[Job, Result](
     work: Callable[[Job], Result], jobs: Iterable[Job], total: int
 ) -> Iterator[Result]:
     """Yield `work(job)` for each job, starting workers once the rest looks worth it."""
-    _reuse_freed_memory()
     remaining = iter(jobs)
     spent = 0.0
     for done, job in enumerate(remaining, start=1):
@@ -69,18 +68,9 @@ def _run_batch[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) 
     return [work(job) for job in jobs]
 
 
-def _reuse_freed_memory() -> None:
-    """Free one large block, after which glibc stops returning smaller ones to the kernel.
-
-    Otherwise a third of a small volume's time goes on page faults.
-    """
-    bytes(30 * 2**20)
-
-
 def _serve(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _reuse_freed_memory()
 
     def watch() -> None:
         while os.getppid() == parent:

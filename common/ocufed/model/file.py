@@ -16,6 +16,7 @@ from ocufed.errors import UserError
 from ocufed.messages import Array
 from ocufed.model.architecture import Architecture
 from ocufed.model.network import Backbone
+from ocufed.model.outline import outlined
 from ocufed.records import Record
 from ocufed.scans import PREPARATION_VERSION, require_preparation
 from ocufed.tensor_files import Format
@@ -70,7 +71,7 @@ class Section:
     def network[Net: Backbone](self, kind: type[Net], architecture: Architecture) -> Net:
         """Build the section's network. It is first tried without memory, as a header may lie."""
         try:
-            with torch.device("meta"):
+            with outlined():
                 outline = kind.blank(architecture)
             for name, tensor in (outline.trunk() | outline.branch()).items():
                 self.array(name, tensor.shape)

@@ -15,6 +15,7 @@ from torch.utils.dlpack import from_dlpack
 from ocufed.errors import UserError
 from ocufed.messages import Array
 from ocufed.model.architecture import Architecture
+from ocufed.model.outline import outlined
 
 MAX_WEIGHTS = 400_000_000
 
@@ -55,9 +56,7 @@ class Backbone(nn.Module):
     def blank(cls, architecture: Architecture) -> Self:
         """A network whose weights are yet to be loaded. Nothing is downloaded."""
         size = architecture.rows, architecture.columns
-        with torch.device("meta"):  # sized without taking memory
-            outline = create_encoder(architecture.encoder, size)
-        if sum(weight.numel() for weight in outline.parameters()) > MAX_WEIGHTS:
+        if _count_weights(architecture.encoder, size) > MAX_WEIGHTS:
             raise UserError(f"{architecture.encoder} is over the limit of {MAX_WEIGHTS:,} weights.")
         return cls(architecture, create_encoder(architecture.encoder, size))
 
@@ -140,6 +139,12 @@ def create_encoder(name: str, size: tuple[int, int], **options: object) -> nn.Mo
     if getattr(timm.models.get_pretrained_cfg(name.split(".")[0]), "fixed_input_size", False):
         options["img_size"] = size
     return timm.create_model(name, num_classes=0, **options)  # type: ignore[arg-type]
+
+
+@cache
+def _count_weights(name: str, size: tuple[int, int]) -> int:
+    with outlined():
+        return sum(weight.numel() for weight in create_encoder(name, size).parameters())
 
 
 @torch.no_grad()

@@ -1,0 +1,32 @@
+"""Building a network's outline: the names and shapes of its weights, without their memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+# What initialisers do to a weight in place. None of it changes a shape.
+FILLS = {"uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "erfinv_", "clamp_"}
+FILLS |= {"add_", "mul_", "div_", "zero_", "fill_", "constant_"}
+
+
+class _WithoutFills(TorchFunctionMode):
+    """torch would import its compiler to fill weights that have no values, which takes seconds."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        first = args[0] if args else kwargs.get("tensor")
+        if getattr(func, "__name__", "") in FILLS and getattr(first, "is_meta", False):
+            return first
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def outlined() -> Iterator[None]:
+    """Networks that are built within this have shapes, but no values."""
+    with torch.device("meta"), _WithoutFills():
+        yield
