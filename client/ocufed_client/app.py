@@ -12,8 +12,18 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from ocufed import wire
+from ocufed.compression import MOST_BYTES, Compressed, decompress
 from ocufed.errors import UserError
-from ocufed.messages import Answering, Array, Attachments, DeliverModel, Provenance, Reply, Request
+from ocufed.messages import (
+    Answering,
+    Array,
+    Attachments,
+    DeliverModel,
+    Provenance,
+    Reply,
+    Request,
+    digest,
+)
 from ocufed.secure_sum import STEPS, is_plausible
 from ocufed.versions import VERSION, mismatch, software
 from ocufed.wire import ReplyHeader, ReplyStatus, RequestHeader
@@ -40,17 +50,31 @@ class AttachmentCache:
     def digests(self) -> frozenset[str]:
         return frozenset(list(self._arrays)[-wire.MAX_ATTACHMENTS :])
 
+    def decompressed(
+        self, described: Mapping[str, Compressed], sent: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        """Return `sent` in its plain form, without any array whose base is missing or differs."""
+        if sum(each.nbytes for each in described.values()) > MOST_BYTES:
+            raise ValueError("the compressed attachments are too large")
+        plain = {name: array for name, array in sent.items() if name not in described}
+        for name in (described.keys() & sent.keys()) - self._arrays.keys():
+            if (base := described[name].base) is None or base in self._arrays:
+                array = decompress(described[name], sent[name], self._arrays.get(base or ""))
+                if digest(array) == name:
+                    plain[name] = array
+        return plain
+
     def resolve(self, wanted: Mapping[str, str], sent: Mapping[str, Array]) -> Attachments | None:
         """The arrays by role, or None if one is neither sent nor cached."""
         known = {**sent, **self._arrays}
-        used = {digest: known[digest] for digest in wanted.values() if digest in known}
+        used = {name: known[name] for name in wanted.values() if name in known}
         spare = [item for item in self._arrays.items() if item[0] not in used]
         self._arrays = dict(spare[-SPARE_ATTACHMENTS:]) | used
         for array in used.values():
             array.flags.writeable = False
         if not used.keys() >= set(wanted.values()):
             return None
-        return {role: used[digest] for role, digest in wanted.items()}
+        return {role: used[name] for role, name in wanted.items()}
 
 
 class Declined(Exception):
@@ -107,6 +131,7 @@ class MessageHandler:
                 reason = f"This site {mismatch(site=VERSION, coordinator=version)}."
                 raise Declined(ReplyStatus.OTHER_VERSION, reason)
             header, sent = _or_refused(lambda: wire.unpack(RequestHeader, content))
+            sent = _or_refused(lambda: self._cache.decompressed(header.compressed, sent))
             self._require_approval(header, sent)
             self._outbox.rules = self._rules()
             if header.kind in STEPS:

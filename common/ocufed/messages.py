@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, StringConstraints
 
 from ocufed.experiments import DEFAULT, ExperimentName
 from ocufed.records import Record, Words
@@ -15,6 +15,7 @@ from ocufed.scans import Modality
 from ocufed.versions import Software
 
 Array = NDArray[Any]
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 # Large flat arrays that go with a request, by role: "trunk", "branch" and so on.
 Attachments = Mapping[str, Array]
@@ -48,6 +49,8 @@ class Request[S: Sums, R: Release](Record):
     round: NonNegativeInt
     # The sites that are not asked. Only the coordinator reads it, so it is never sent.
     without: frozenset[str] = Field(frozenset(), exclude=True, repr=False)
+    # Whether the reply's weights may travel in 8 bits. It is never sent either.
+    compress: bool = Field(False, exclude=True, repr=False)
 
     # Whether the model learns from an answer about all patients, beyond training and validation.
     learns_from_all: ClassVar[bool] = False

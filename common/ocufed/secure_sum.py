@@ -27,20 +27,24 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, StringConstraints
 
 from ocufed.messages import Array
 from ocufed.products import blinded_size, holds_factors
-from ocufed.records import Record
+from ocufed.records import Record, added_later
+from ocufed.rounding import rounded_at_random
 
 MAX_SITES = 1000
 # Far above what any hospital has. MAX_SITES of them, in steps of RESOLUTION, fit into 63 bits.
 MAX_MAGNITUDE = 10**9
 RESOLUTION = 2.0**-23
 BLOCK = 2**16  # values at a time, which stay in the processor's cache
-NARROW_TYPE = np.float32  # of weights, which travel in 16 bits. All other values take 64.
+NARROW_TYPE = np.float32  # of weights, which travel in 8 or 16 bits. Other values take 64.
+# Each site's rounding adds noise, and among more sites than this, 8 bits would add too much.
+MOST_SITES_IN_8_BITS = 5
 
 SEED_BYTES = 32
 # A site shares masks with this many on each side of it, so its work is the same in any study.
 REACH = 3
 ZEROS = memoryview(bytes(8 * BLOCK))
 
+Bits = Literal[8, 16]
 Mask = tuple[bytes, np.ufunc]  # its seed, and whether it is added or subtracted
 Hex32 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]  # 32 bytes
 
@@ -70,6 +74,7 @@ class Upload(Step):
 
     peaks: dict[str, NonNegativeFloat] = Field(max_length=16)  # the total of the Gauge step
     sealed: tuple[Hex32, ...] = Field((), max_length=MAX_SITES)  # the total of the ShareSecret step
+    bits: Bits = added_later(16)  # of each value of a float32 array
 
 
 class Reveal(Step):
@@ -90,13 +95,13 @@ def holds_counts(array: Array) -> bool:
     return np.issubdtype(array.dtype, np.integer)
 
 
-def word_type(array: Array) -> type[np.signedinteger]:
-    return np.int16 if is_narrow(array) else np.int64
+def word_type(array: Array, bits: Bits) -> np.dtype:
+    return np.dtype(f"int{bits if is_narrow(array) else 64}")
 
 
-def zero_words(like: Array) -> Array:
+def zero_words(like: Array, bits: Bits) -> Array:
     """Return as many words as carry an array like this one."""
-    return np.zeros(blinded_size(like) if holds_factors(like) else like.size, word_type(like))
+    return np.zeros(blinded_size(like) if holds_factors(like) else like.size, word_type(like, bits))
 
 
 def peak(array: Array) -> float:
@@ -112,22 +117,23 @@ def is_plausible(array: Array, sites: int = 1) -> bool:
 
 
 def resolutions(
-    arrays: Mapping[str, Array], peaks: Mapping[str, float], sites: int
+    arrays: Mapping[str, Array], peaks: Mapping[str, float], sites: int, bits: Bits
 ) -> dict[str, float]:
     """The value of one unit in each array's words. The margins are for each site's rounding."""
     return {
-        name: (peaks[name] + sites * RESOLUTION) / (2**15 - 1 - sites)
+        name: (peaks[name] + sites * RESOLUTION) / (2 ** (bits - 1) - 1 - sites)
         if is_narrow(array)
         else RESOLUTION
         for name, array in arrays.items()
     }
 
 
-def encode(array: Array, resolution: float = RESOLUTION) -> Array:
+def encode(array: Array, resolution: float = RESOLUTION, bits: Bits = 16) -> Array:
     """Return `array` as flat fixed-point integers, in units of `resolution`."""
-    words = np.empty(array.size, word_type(array))
+    words = np.empty(array.size, word_type(array, bits))
+    rounded = rounded_at_random if words.itemsize == 1 else np.rint
     for part, values in zip(blocks(words), blocks(array.ravel()), strict=True):
-        part[:] = np.rint(values * (1 / resolution))
+        part[:] = rounded(values * (1 / resolution))
     return words
 
 

@@ -46,10 +46,12 @@ def _preset(encoder: str, forecast: ForecastConfig, screening: ScreeningConfig) 
 
 
 PHOTOGRAPH_SIZE = 96  # square, with about as many pixels as a B-scan's input
-PRESETS_EDITION = 3  # raised whenever a preset's forecast changes
+PRESETS_EDITION = 4  # raised whenever a preset's forecast changes
 PRESETS = {
     "quick": _preset("convnext_atto.d2_in1k", DEFAULT, screening_config.QUICK),
-    "standard": _preset("convnext_tiny.fb_in1k", DEFAULT, screening_config.STANDARD),
+    "standard": _preset(
+        "convnext_tiny.fb_in1k", DEFAULT.changed(compress=True), screening_config.STANDARD
+    ),
     "paper": _preset("convnext_tiny.fb_in1k", PAPER, screening_config.PAPER),
 }
 

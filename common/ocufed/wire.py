@@ -15,20 +15,20 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, MessageType, RecordDict
 from pydantic import Field, NonNegativeInt, StringConstraints, TypeAdapter
 
+from ocufed.compression import Compressed
 from ocufed.experiments import Experiment
-from ocufed.messages import Array, Protection, Provenance
+from ocufed.messages import Array, Digest, Protection, Provenance
 from ocufed.progress import RoundProgress
-from ocufed.records import Record
+from ocufed.records import Record, added_later
 from ocufed.versions import VERSION
 
 MESSAGE_TYPE = MessageType.QUERY
 MAX_ATTACHMENTS = 16
 MAX_TEXT = 1_000_000
 
-Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Name = Annotated[str, StringConstraints(max_length=100)]
 Json = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
-NumberType = Annotated[str, StringConstraints(pattern=r"^(bool|uint8|(u?int|float)(16|32|64))$")]
+NumberType = Annotated[str, StringConstraints(pattern=r"^(bool|u?int8|(u?int|float)(16|32|64))$")]
 LAYOUT = TypeAdapter(dict[Name, tuple[NumberType, tuple[NonNegativeInt, ...]]])
 
 
@@ -40,6 +40,7 @@ class RequestHeader(Record):
     kind: Name
     request: Json
     attachments: dict[Name, Digest] = Field(max_length=MAX_ATTACHMENTS)
+    compressed: dict[Digest, Compressed] = added_later({}, max_length=MAX_ATTACHMENTS)
     experiment: Experiment = Experiment()
     trains: bool = True  # whether the request is part of a run that makes a model
     progress: RoundProgress | None = None

@@ -183,7 +183,7 @@ class Aggregator:
             try:
                 if not gauged >= set(sites):  # a second scale would show the lost site's peaks
                     peaks, gauged = attempt.gauge(), set(sites)
-                sums = attempt.total(zeros, peaks)
+                sums = attempt.total(zeros, peaks, request.compress)
                 break
             except SiteDroppedOut:
                 broadcast.start_again()  # the sites keep their replies, so only the keys are new

@@ -9,8 +9,10 @@ from ocufed.errors import UserError
 from ocufed.messages import Array, Sums
 from ocufed.products import holds_factors, unblind
 from ocufed.secure_sum import (
+    MOST_SITES_IN_8_BITS,
     SEALED,
     SEED_BYTES,
+    Bits,
     Gauge,
     Reveal,
     ShareSecret,
@@ -41,7 +43,7 @@ class SecureSum:
         self._ring, self._round, self._ask_all = ring, round, ask_all
 
     def gauge(self) -> dict[str, float]:
-        """Return the sum of the sites' largest values, for each array that travels in 16 bits."""
+        """Return the sum of the sites' largest values, for each array that travels in few bits."""
         narrow = [name for name, like in sorted(self._expected.items()) if is_narrow(like)]
         if not narrow:
             return {}
@@ -50,15 +52,14 @@ class SecureSum:
         peaks = _checked(decode(words["peaks"], like), self._ring)
         return dict(zip(narrow, np.abs(peaks).tolist(), strict=True))
 
-    def total[S: Sums](self, zeros: S, peaks: dict[str, float]) -> S:
+    def total[S: Sums](self, zeros: S, peaks: dict[str, float], compress: bool) -> S:
         if not (expected := self._expected):
             return zeros
         sealed = self._share_secret() if any(map(holds_factors, expected.values())) else ()
-        upload = Upload(round=self._round, ring=self._ring, peaks=peaks, sealed=sealed)
-        words, units = (
-            self._unmasked(upload, expected),
-            resolutions(expected, peaks, len(self._ring)),
-        )
+        bits: Bits = 8 if compress and len(self._ring) <= MOST_SITES_IN_8_BITS else 16
+        upload = Upload(round=self._round, ring=self._ring, peaks=peaks, sealed=sealed, bits=bits)
+        words = self._unmasked(upload, expected, bits)
+        units = resolutions(expected, peaks, len(self._ring), bits)
         totals = {
             name: unblind(words[name], like)
             if holds_factors(like)
@@ -78,9 +79,11 @@ class SecureSum:
         self._ask_all(ShareSecret(round=self._round, ring=self._ring), keep, lambda: False)
         return tuple(each.tobytes().hex() for each in sealed)
 
-    def _unmasked(self, step: Step, expected: Mapping[str, Array]) -> dict[str, Array]:
+    def _unmasked(
+        self, step: Step, expected: Mapping[str, Array], bits: Bits = 16
+    ) -> dict[str, Array]:
         """Add up the sites' words for a step, and then take off each site's own mask."""
-        totals = {name: zero_words(like) for name, like in expected.items()}
+        totals = {name: zero_words(like, bits) for name, like in expected.items()}
         sealed: dict[tuple[int, int], Array] = {}  # by the seed's owner, and who can unseal it
         seeds: dict[int, Array] = {}
 

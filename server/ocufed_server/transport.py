@@ -1,7 +1,7 @@
 """Sending requests to sites and collecting their replies, on any Flower Grid."""
 
 import secrets
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,11 +11,13 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 
 from ocufed import wire
-from ocufed.messages import Attachments, Request, digest
+from ocufed.compression import compress, is_compressible
+from ocufed.messages import Array, Attachments, Request, digest
 from ocufed.secure_sum import Step
 
 # The aggregator keeps its own deadlines, so Flower must not expire a message first.
 MESSAGE_TTL_SECONDS = 365 * 24 * 3600
+BASES = 4  # how many of the attachments sent last may serve as the base of a difference
 
 
 class InvalidReply(ValueError):
@@ -41,7 +43,7 @@ class Payload:
         **context: Any,  # further fields of the header
     ) -> None:
         digests = {role: digest(array) for role, array in attachments.items()}
-        self._arrays = {digests[role]: array for role, array in attachments.items()}
+        self.arrays = {digests[role]: array for role, array in attachments.items()}
         self._header = wire.RequestHeader(
             inquiry=inquiry,
             kind=request.kind(),
@@ -49,15 +51,20 @@ class Payload:
             attachments=digests,
             **context,
         )
-        self._packed: dict[frozenset[str], RecordDict] = {}
+        self._packed: dict[tuple[frozenset[str], frozenset[str]], RecordDict] = {}
         self.id = secrets.token_hex(16)
 
-    def content_for(self, holds: frozenset[str]) -> RecordDict:
-        lacking = frozenset(self._arrays) - holds
-        if lacking not in self._packed:
-            arrays = {name: self._arrays[name] for name in lacking}
-            self._packed[lacking] = wire.pack(self._header, arrays)
-        return self._packed[lacking]
+    def content_for(self, holds: frozenset[str], earlier: Mapping[str, Array]) -> RecordDict:
+        """Pack what a site lacks. It may go as a difference from `earlier` arrays that it holds."""
+        lacking = frozenset(self.arrays) - holds
+        bases = {name: earlier[name] for name in earlier if lacking and name in holds}
+        if (key := (lacking, frozenset(bases))) not in self._packed:
+            arrays, compressed = {name: self.arrays[name] for name in lacking}, {}
+            for name in lacking:
+                if smaller := compress(arrays[name], bases):
+                    compressed[name], arrays[name] = smaller
+            self._packed[key] = wire.pack(self._header.changed(compressed=compressed), arrays)
+        return self._packed[key]
 
 
 @dataclass
@@ -82,6 +89,7 @@ class Transport:
         self._grid = grid
         self._members = members
         self.connections: dict[str, Connection] = {}
+        self._earlier: dict[str, Array] = {}
 
     def refresh(self) -> set[str]:
         """Bring `connections` up to date, and return the sites that are connected now."""
@@ -100,7 +108,7 @@ class Transport:
     def send(self, connection: Connection, payload: Payload) -> None:
         # A reply is matched to its site by the message's id, which the random group makes secret.
         message = Message(
-            payload.content_for(connection.holds),
+            payload.content_for(connection.holds, self._earlier),
             connection.node_id,
             wire.MESSAGE_TYPE,
             ttl=MESSAGE_TTL_SECONDS,
@@ -108,6 +116,10 @@ class Transport:
         )
         connection.message_id = next(iter(self._grid.push_messages([message])), None)
         connection.payload_id = payload.id
+        for name, array in payload.arrays.items():
+            if is_compressible(array) and array.dtype.kind == "f":
+                self._earlier[name] = self._earlier.pop(name, array)
+        self._earlier = dict([*self._earlier.items()][-BASES:])
 
     def replies(self) -> Iterator[tuple[str, Connection, Message]]:
         """Yield the replies that have come in, and free each one's connection."""

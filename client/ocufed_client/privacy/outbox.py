@@ -16,6 +16,7 @@ from ocufed.messages import Array, DataVersion, Protection
 from ocufed.products import FACTOR_TYPE, blind, holds_factors
 from ocufed.records import Record
 from ocufed.secure_sum import (
+    MOST_SITES_IN_8_BITS,
     SEALED,
     SEED_BYTES,
     Gauge,
@@ -97,6 +98,8 @@ class Outbox:
             raise ValueError("the secure sum asks for a revealed reply again, among other sites")
         keys = RingKeys(bytes.fromhex(pending.private_key), step.ring)
         if isinstance(step, Upload):
+            if step.bits == 8 and len(step.ring) > MOST_SITES_IN_8_BITS:
+                raise ValueError("the secure sum has too many sites for 8 bits")
             if pending.upload not in (None, step) or step.peaks.keys() != pending.peaks.keys():
                 raise ValueError("the secure sum's scale does not fit this reply")
             self._save(pending, ring=step.ring, upload=step)
@@ -114,11 +117,11 @@ class Outbox:
 
     def _words(self, step: Upload, keys: RingKeys) -> dict[str, Array]:
         sums = {file.stem: np.asarray(np.load(file, "r")) for file in self._folder.glob("*.npy")}
-        units = resolutions(sums, step.peaks, len(step.ring))
+        units = resolutions(sums, step.peaks, len(step.ring), step.bits)
         return {
             name: keys.blinded(array, name, step.sealed)
             if holds_factors(array)
-            else encode(array, units[name])
+            else encode(array, units[name], step.bits)
             for name, array in sums.items()
         }
 

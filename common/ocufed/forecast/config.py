@@ -57,6 +57,7 @@ class ForecastConfig(Record):
     proximal_mu: Weight = added_later(0)  # above 0, FedProx
     server_learning_rate: float = added_later(1, gt=0, le=10)
     server_momentum: float = added_later(0, ge=0, lt=1)  # above 0, FedAvgM
+    compress: bool = added_later(False)  # whether updates and weights are rounded to fewer bits
     subgroups: Names = added_later((), max_length=20)  # `scanner`, or columns of patients.csv
 
 

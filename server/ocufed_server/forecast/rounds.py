@@ -26,6 +26,7 @@ from ocufed.forecast.tables import TRAINING_BINS, Table
 from ocufed.messages import Array, Federation
 from ocufed.model.network import flatten, unflatten
 from ocufed.optimisation import cosine_decay, cyclic, warm_up
+from ocufed.rounding import coarsened
 from ocufed.settings import StudySettings
 from ocufed.terminal import note
 from ocufed_server.forecast.private import with_private_step
@@ -110,6 +111,7 @@ class Round:
                 losses=config.losses,
                 own_losses=config.own_losses,
                 proximal_mu=config.proximal_mu,
+                compress=config.compress,
                 unlabelled_weight=_unlabelled_weight(census) if label_free else 0,
                 **self.request_fields,
             )
@@ -127,6 +129,7 @@ class Round:
         loss, label_free = float(update.loss / update.weight), request.unlabelled_weight > 0
         server = self.weights.velocity, config.server_learning_rate, config.server_momentum
         branch, self.velocity = fedavg(latest, update.change, update.weight, *server)
+        branch = coarsened(branch, latest) if config.compress else branch
         return branch, report.model_copy(update={"loss": loss, "label_free": label_free})
 
     def _census(self) -> Census:

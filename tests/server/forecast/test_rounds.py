@@ -38,9 +38,10 @@ def test_outcomes_train_alone_for_the_first_quarter_of_the_rounds():
     assert [first_label_free_round(load_settings(name)) for name in ("quick", "paper")] == [5, 51]
 
 
-def test_quick_and_standard_differ_only_in_their_encoder():
+def test_quick_and_standard_differ_only_in_their_encoder_and_its_compression():
     quick, standard = load_settings("quick"), load_settings("standard")
-    assert quick.forecast == standard.forecast and quick.encoder != standard.encoder
+    assert quick.forecast.changed(compress=True) == standard.forecast
+    assert quick.encoder != standard.encoder
 
 
 def test_photographs_are_square_unless_the_study_says_otherwise(tmp_path):
