@@ -99,6 +99,25 @@ def anatomy(
 
 
 @cli.command()
+def history(
+    folder: Annotated[Path, typer.Argument(help="As for `anatomy`.")],
+    out: Out,
+    seeds: Seeds = 3,
+    patients: Patients = 100,
+    unseen: Unseen = 250,
+    tuning: Tuning = False,
+    preset: Preset = None,
+    config: Config = None,
+) -> None:
+    """Measure what an eye's earlier scans and its fellow eye would add, on real anatomy."""
+    _require_experiments()
+    settings = load_settings(preset, config, default_preset="quick")
+    from ocufed_sim.experiments.history import run_history
+
+    run_history(folder, settings, seeds, patients, unseen, "tuning" if tuning else "test", out)
+
+
+@cli.command()
 def grading(
     folder: Annotated[Path, typer.Argument(help="Holds spectralis, optovue and camera.")],
     out: Out,

@@ -8,6 +8,7 @@ from PIL import Image
 
 from ocufed.errors import UserError
 from ocufed_sim.experiments.anatomy import run_anatomy
+from ocufed_sim.experiments.history import Readings, history_terms, run_history
 from ocufed_sim.experiments.privacy import run_privacy
 from ocufed_sim.experiments.runs import changed
 from ocufed_sim.synthetic.anatomy import trace_membrane
@@ -64,7 +65,7 @@ def test_no_real_patient_serves_twice(folder):
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
-    """Both experiments draw the same sites into it."""
+    """The experiments draw the same sites into it."""
     return tmp_path_factory.mktemp("lab")
 
 
@@ -72,13 +73,47 @@ def table_rows(file):
     return [line.strip("| ").split(" | ") for line in file.read_text().splitlines()]
 
 
-def test_the_benchmark_writes_its_tables(folder, out, tmp_path):
-    tiny = changed(short_settings(tmp_path), forecast={"rounds": 1})
+@pytest.fixture
+def tiny(tmp_path):
+    return changed(short_settings(tmp_path), forecast={"rounds": 1})
+
+
+def test_the_benchmark_writes_its_tables(folder, out, tiny):
     run_anatomy(folder, tiny, 1, 12, 8, ["adapted", "adapt: false"], "test", out)
     rows = table_rows(out / "tables.md")
     assert {("adapted", "spectralis"), ("optovue", "adapt: false")} <= {(*r[:2],) for r in rows}
     (auroc,) = (row[1] for row in rows if len(row) == 2 and row[0] == "adapted")
     assert float(auroc.split()[0]) > 0.7
+
+
+def test_history_is_set_beside_the_benchmarks_own_cindex(folder, out, tiny, monkeypatch):
+    monkeypatch.setattr("ocufed_sim.experiments.comparison.REPLICATES", 20)
+    run_anatomy(folder, tiny, 1, 12, 8, ["adapted"], "test", out)
+    run_history(folder, tiny, 1, 12, 8, "test", out)
+    benchmark = {r[1]: r for r in table_rows(out / "tables.md") if r[0] == "adapted"}
+    for site in "spectralis", "optovue":
+        scores, refitted, stages = (r for r in table_rows(out / "history.md") if r[0] == site)
+        assert scores[1] == refitted[1] == benchmark[site][2].split()[0]
+        assert float(stages[1]) == pytest.approx(float(benchmark[site][3]), abs=0.02)
+        assert float(refitted[4].split()[0]) >= 0
+
+
+@given(seeds, st.floats(0, 5))
+def test_history_uses_no_later_scan_and_no_other_patient(seed, today):
+    rng = np.random.default_rng(seed)
+    eye, years = np.arange(20) // 5, np.sort(rng.integers(0, 12, (4, 5))).ravel() / 2
+    scans = Readings(rng.normal(size=20), rng.random(20) < 0.2, eye // 2, eye, years)
+    known = (scans.patient == 0) & (years <= today)
+    alone = Readings(*(column[known] for column in vars(scans).values()))
+    assert history_terms(alone, 0.5) == pytest.approx(history_terms(scans, 0.5)[known])
+
+
+def test_history_shows_a_fast_eye_to_itself_and_to_its_fellow():
+    years, eye = np.tile(np.arange(3.0), 2), np.arange(6) // 3
+    values = years * np.where(eye, 3, 1)
+    terms = history_terms(Readings(values, values > 5, 0 * eye, eye, years), usual_slope=1)
+    assert terms[:, 3] == pytest.approx([0, 0, 0, 0, 0.4, 1])
+    assert terms[:3, 5] == pytest.approx(terms[3:, 3]) and list(terms[:, 7]) == [0, 0, 1, 0, 0, 0]
 
 
 def test_a_private_study_tells_drusen_from_normals(folder, out, tmp_path):

@@ -103,12 +103,17 @@ def trained(hospitals: Sequence[Hospital], settings: StudySettings, models: Path
 
 
 def scored(model_file: Path, hospital: Hospital, part: Part) -> Scored:
-    """Score the scans as `client predict --site` would. The scores are cached beside the model."""
+    """Score the scans as `client predict --site` would."""
+    visits = hospital.visits(load_model(model_file).metadata.split, part)
+    return Scored(visits, cached_scores(model_file, hospital, visits, part))
+
+
+def cached_scores(model_file: Path, hospital: Hospital, visits: Visits, part: str) -> Array:
+    """Score `visits`, and keep the scores beside the model under the name `part`."""
     model = load_model(model_file)
-    visits = hospital.visits(model.metadata.split, part)
     name = hashlib.sha256(repr((hospital.cohort.eyes, part)).encode()).hexdigest()[:16]
     kept = model_file.with_name(f"scores-{name}.f64")
     if not kept.exists():
         network = model.network.placed_on(choose_device(None))
         write_atomically(kept, scan_scores(hospital.cohort.store, network, visits.key).tobytes())
-    return Scored(visits, model.metadata.adjusted(np.fromfile(kept), hospital.name, visits.scanner))
+    return model.metadata.adjusted(np.fromfile(kept), hospital.name, visits.scanner)
