@@ -93,13 +93,16 @@ def predict(
     pages: Annotated[
         Path | None, typer.Option(help="A folder to write a page for each eye into.")
     ] = None,
+    patients: Annotated[
+        Path | None, typer.Option(help="A sheet like patients.csv, for a model with covariates.")
+    ] = None,
 ) -> None:
     """Forecast from OCT scans or photographs, offline."""
     horizons = parse_months(months or [])
     _load_torch()
     from ocufed_client.predict_command import predict_to_csv
 
-    predict_to_csv(model, paths, out, site, horizons, pages)
+    predict_to_csv(model, paths, out, site, horizons, pages, patients)
 
 
 @cli.command("map")

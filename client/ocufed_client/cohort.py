@@ -46,7 +46,9 @@ class Eye:
         """
         if self.outcome is None:
             return ()
-        until_then = tuple(scan for scan in self.scans if scan.date <= self.outcome.date)
+        # A scan on the day of a competing event may show that event.
+        last = self.outcome.date - datetime.timedelta(days=self.outcome.competing)
+        until_then = tuple(scan for scan in self.scans if scan.date <= last)
         return self.scans if self.outcome.converted and until_then else until_then
 
 

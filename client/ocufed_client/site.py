@@ -33,6 +33,8 @@ MISNAMED_OPT_OUT = re.compile(
     re.IGNORECASE,
 )
 
+STORE_FILE = "scans.sqlite"
+
 DateOrder = Literal["day-first", "month-first", "year-first"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 OneOrMore = Annotated[
@@ -47,6 +49,7 @@ class ColumnNames(Record):
     eye: Text | None = None
     conversion_date: Text | None = None
     last_visit_date: Text | None = None
+    competing_date: Text | None = None
     from_: Text | None = Field(default=None, alias="from")
     until: Text | None = None
     path: Text | None = None
@@ -117,7 +120,7 @@ class Site:
 
     @property
     def store_file(self) -> Path:
-        return self.state / "scans.sqlite"
+        return self.state / STORE_FILE
 
     @property
     def pictures_file(self) -> Path:
@@ -190,10 +193,10 @@ class Site:
     def sheet_stamps(self) -> str:
         """A text that changes whenever one of the site's sheets does."""
         sheets = self.outcomes_file(), self.cohort_file(), *self.scan_sheets()
-        return _stamps(*sheets) + self.opt_out_stamp()
+        return stamps(*sheets) + self.opt_out_stamp()
 
     def opt_out_stamp(self) -> str:
-        return _stamps(self.opt_out_file())
+        return stamps(self.opt_out_file())
 
     def _sheet(self, key: str, name: str | None) -> Path | None:
         if name is not None:
@@ -227,7 +230,7 @@ def open_site(folder: Path, state: Path | None = None) -> Site:
     return Site(folder.name, folder, state, settings)
 
 
-def _stamps(*files: Path | None) -> str:
+def stamps(*files: Path | None) -> str:
     return "".join(f"{file.name} {stamp_of(file.stat())}\n" for file in files if file)
 
 

@@ -11,10 +11,11 @@ from ocufed.errors import UserError
 MAX_KEY_SHOWN = 60
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Label = Annotated[str, Field(max_length=200)]
 Words = Annotated[str, Field(max_length=300)]
 
 
-def _as_names(given: object) -> object:
+def as_names(given: object) -> object:
     """Read a list of names, or one text with commas between them. A name may look like a number."""
     names = given.split(",") if isinstance(given, str) else given
     names = names if isinstance(names, list | tuple) else [names]
@@ -22,7 +23,7 @@ def _as_names(given: object) -> object:
     return [name for at, name in enumerate(texts) if name not in ("", *texts[:at])]
 
 
-Names = Annotated[tuple[Annotated[str, Field(max_length=200)], ...], BeforeValidator(_as_names)]
+Names = Annotated[tuple[Label, ...], BeforeValidator(as_names)]
 
 
 class Record(BaseModel):

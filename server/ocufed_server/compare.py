@@ -6,7 +6,6 @@ from pathlib import Path
 from ocufed.errors import UserError
 from ocufed.experiments import DEFAULT, EXPERIMENTS_FOLDER
 from ocufed.forecast.model import Model, load_model
-from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Federation
 from ocufed.pages.tables import TextTable
 from ocufed.records import Record
@@ -92,7 +91,7 @@ def _show(found: Differences, patients: str) -> None:
     named = {"CcI": found.cindex} | {
         f"{TITLES[name]}, {months} months": getattr(found, name)[months]
         for name in COMPARED
-        for months in HORIZONS
+        for months in found.auroc
     }
     rows = [[title, *_cells(each)] for title, each in named.items() if each]
     title = f"On {found.patients:,} {patients} of {', '.join(found.sites)}"

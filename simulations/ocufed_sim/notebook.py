@@ -57,9 +57,11 @@ class Model:
         scans: Place | Iterable[Place],
         site: Place | None = None,
         months: Sequence[float] = (),
+        patients: Place | None = None,
     ) -> list[Forecast]:
         """Forecast each scan in these files, folders and sheets, as `client predict` does."""
-        with reading(self._forecast, _paths(scans), Path(site) if site else None, months) as read:
+        folder, sheet = (Path(each) if each else None for each in (site, patients))
+        with reading(self._forecast, _paths(scans), folder, months, sheet) as read:
             return read.results
 
     def forecast_arrays(

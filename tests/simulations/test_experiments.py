@@ -165,5 +165,5 @@ def test_the_survival_check_finds_a_planted_signal(tmp_path):
 
     run_survival(tmp_path, tmp_path)
     found = tables(tmp_path)
-    assert float(found["ours, 3 sites"][0]) > 0.85
+    assert float(found["pbcseq.csv, 3 sites"][1]) > 0.85
     assert abs(float(found["pbcseq.csv"][0])) < 0.002

@@ -17,6 +17,7 @@ from ocufed_client.screening.collection import ClassSize, Collection
 from ocufed_client.site import Site
 
 CENSORED = "taken after the eye's last_visit_date"
+COMPETED = "taken on or after the eye's competing_date"
 NEVER_AT_RISK = "the eye's outcome is dated before its first scan"
 
 
@@ -57,6 +58,8 @@ def summarise(site: Site, cohort: Cohort, collection: Collection) -> Summary:
         scans = eye.followed_scans if eye.outcome and trains_on_outcomes else eye.scans
         used += scans
         reason = CENSORED if scans else NEVER_AT_RISK
+        if eye.outcome and eye.outcome.competing:
+            reason = COMPETED
         skipped += [Skipped(scan.path, reason) for scan in eye.scans[len(scans) :]]
     sheets = [sheet for sheet in (cohort.sheet, cohort.selection) if sheet and sheet.unmatched]
     unlisted = [eye for eye in cohort.eyes if cohort.sheet and not eye.outcome]

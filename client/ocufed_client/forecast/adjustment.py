@@ -13,13 +13,12 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from ocufed.forecast.calibration import Curves, forecast_error
-from ocufed.forecast.metadata import Adjustment
+from ocufed.forecast.metadata import FEWEST_CONVERTERS, Adjustment
 from ocufed.forecast.tables import TRAINING_BINS
 from ocufed.messages import Array
 from ocufed_client.forecast.scores import Scored
 
 FEWEST_PATIENTS = 5  # of a scanner
-FEWEST_CONVERTERS = 4
 MOST_CONVERTED_AT_ENTRY = 0.5  # beyond this, the scanner itself looks like atrophy
 WIDEST_SHIFT = 8  # in logits of the forecast
 
@@ -39,7 +38,11 @@ def from_conversions_seen(scored: Scored, curves: Curves) -> Adjustment | None:
     at_entry = seen.visits.converted[seen.visits.first_of_eye].mean()
     if seen.visits.converters < FEWEST_CONVERTERS or at_entry > MOST_CONVERTED_AT_ENTRY:
         return None
-    return Adjustment(shift=_fitted(seen, curves, SHRINKAGE_WITHOUT), basis="conversions seen")
+    return Adjustment(
+        shift=_fitted(seen, curves, SHRINKAGE_WITHOUT),
+        basis="conversions seen",
+        converters=2 ** (seen.visits.converters.bit_length() - 1),
+    )
 
 
 def from_reference(
@@ -70,7 +73,7 @@ def conversions_seen(scored: Scored, curves: Curves) -> Scored:
         converts = from_here_on.max() > 0
         event[rows] = converts
         days[rows] -= days[rows[from_here_on.argmax() if converts else -1]]
-    return Scored(replace(visits, event=event, days=days), scored.scores)
+    return Scored(replace(visits, event=event, days=days, competing=np.array(False)), scored.scores)
 
 
 def _fitted(scored: Scored, curves: Curves, shrinkage: float) -> float:

@@ -18,7 +18,8 @@ def admitted(
     kept = np.zeros(len(visits), bool)
     for kind, rows in (("with", visits.labelled), ("without", ~visits.labelled)):
         some = visits[rows]
-        contents = zip(some.days.tolist(), some.event.tolist(), strict=True)
+        ends = np.where(some.competing, "competing", some.event.astype(object))
+        contents = zip(some.days.tolist(), ends.tolist(), strict=True)
         name = f"{statistic}, {kind} outcomes"
         kept[rows] = gate.admit(name, some.patient_hash, contents, split, part, least)
     return visits[kept]

@@ -79,7 +79,7 @@ def prepared_forecasts(
     site: Path | None = None,
     months: Sequence[float] = (),
 ) -> list[Forecast]:
-    horizons, name = horizons_with(months), site_name(site, model.metadata)
+    horizons, name = horizons_with(model, months), site_name(site, model.metadata)
     store = MemoryStore(results, model.metadata.architecture.modality)
     blank = UnfiledScan(0, Path(), "", None, None, scanner, "")
     scans = [

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ocufed.forecast.evaluation import FITTED_NAMES, NAMES, ForecastMetrics
+from ocufed.forecast.evaluation import ForecastMetrics, beyond_follow_up, fitted_names, names
 from ocufed.forecast.metadata import Adjustment
 from ocufed.forecast.model import hyperplane
 from ocufed.forecast.requests import (
@@ -21,18 +21,22 @@ from ocufed.forecast.requests import (
     Census,
     EvaluationRequest,
     EventCounts,
+    FitCovariates,
     Gradients,
     MeasureSpread,
     NetworkRequest,
+    Regression,
     ScoreExternally,
     Spread,
     SumGradients,
     SumOutcomes,
     TakeCensus,
 )
-from ocufed.messages import Attachments
+from ocufed.forecast.time import HORIZONS
+from ocufed.messages import Array, Attachments
 from ocufed_client.cohort import Cohort
 from ocufed_client.features import fingerprint
+from ocufed_client.forecast.bounded_regression import regression_from, sum_moments
 from ocufed_client.forecast.bounded_sums import (
     GRADIENT_BOUND,
     coarse_metrics,
@@ -43,7 +47,8 @@ from ocufed_client.forecast.bounded_sums import (
     scanner_groups,
     sum_outcomes,
 )
-from ocufed_client.forecast.scores import Scored, Scorer
+from ocufed_client.forecast.covariates import JoinedScorer
+from ocufed_client.forecast.scores import Scored
 from ocufed_client.forecast.visits import Visits
 from ocufed_client.privacy.gate import Arrays, Gate
 from ocufed_client.privacy.gaussian import Mechanism
@@ -53,6 +58,8 @@ KEPT_FOR_CALIBRATION = 0.6  # of the budget
 # Of what is left by then. The adjustment takes the rest.
 NAMING_SHARE, LOCATING_SHARE, OUTCOMES_SHARE = 0.1, 0.25, 0.9
 LOCATING_SHARE_WITHOUT_OUTCOMES = 0.8
+COVARIATES_SHARE = 0.35
+MADS_IN_SD = 1.48  # of a normal distribution
 EVALUATION_SHARE = 0.5  # of what the test patients have left, so that other models can be scored
 NOT_PRIVATE = (
     "Withheld: a site with differential privacy gives no calibration fit and no censoring-weighted "
@@ -68,11 +75,12 @@ class BoundedAnswers:
         site: SiteData[Cohort],
         for_training: Visits,
         for_scoring: Visits,
-        scorer: Scorer,
+        scorer: JoinedScorer,
         gate: Gate,
     ) -> None:
         self._name, self._scorer, self._gate = site.name, scorer, gate
-        self._visits, self._followed = for_training, for_scoring[for_scoring.labelled]
+        self._visits = for_training.followed_for_good()
+        self._followed = for_scoring[for_scoring.labelled].followed_for_good()
         self._has_outcomes = site.data.sheet is not None
         self._labelled = self._has_outcomes and site.trains_on_outcomes
 
@@ -113,18 +121,35 @@ class BoundedAnswers:
             return None
 
         def compute(mechanism: Mechanism) -> Arrays:
-            scored = self._scored(request, weights)
-            centres = np.full(len(scored.scores), np.nan)
-            for name, rows in self._groups(request).items():
-                centres[rows] = located[name][0]
+            scored, centres = self._scored(request, weights), self._centres(request, located)
             standard = Scored(scored.visits, (scored.scores - centres) / request.spread)
             return sum_outcomes(
-                standard[scored.visits.labelled & ~np.isnan(centres)], mechanism
+                standard[scored.visits.labelled & ~np.isnan(centres)], mechanism, request.ends
             ).arrays()
 
-        key = "outcomes", request.spread
+        key = "outcomes", request.spread, *request.ends[len(HORIZONS) :]
         sums = self._release(key, "calibration", OUTCOMES_SHARE, compute, request, weights)
         return EventCounts(**sums) if sums else None
+
+    def regression(self, request: FitCovariates, weights: Attachments) -> Regression | None:
+        image, model = _without_covariates(request), request.covariates
+        if not (self._labelled and (located := self._located(image, weights))):
+            return None
+        spread = MADS_IN_SD * np.mean([each[1] for each in located.values()])
+
+        def compute(mechanism: Mechanism) -> Arrays:
+            visits, centres = self._development(request), self._centres(image, located)
+            scores = self._scorer.image_scores(request.architecture, weights, visits.key)
+            columns = np.nan_to_num(self._scorer.columns(visits.key))
+            rows = np.column_stack([(scores - centres) / spread, columns])
+            at_risk = visits.labelled & ~visits.converted & ~np.isnan(centres)
+            return sum_moments(visits[at_risk], rows[at_risk], mechanism)
+
+        key = "covariates", model.covariates
+        moments = self._release(key, "covariates", COVARIATES_SHARE, compute, image, weights)
+        coefficients = np.array([model.image_weight, *model.weights])
+        scales = np.append(spread, np.ones(len(model.weights)))
+        return regression_from(moments, coefficients, scales) if moments else None
 
     def adjust(self, request: Adjust, weights: Attachments) -> Adjustments:
         """Fit each scanner's shift. With an untrained encoder, first centre on its median score."""
@@ -163,7 +188,7 @@ class BoundedAnswers:
     def metrics(
         self, request: EvaluationRequest[Any, Any], weights: Attachments
     ) -> ForecastMetrics:
-        metadata, part = request.metadata, request.part
+        metadata, part, horizons = request.metadata, request.part, request.horizons
 
         def compute(mechanism: Mechanism) -> Arrays:
             visits = self._followed.part(metadata.split, part)
@@ -173,39 +198,60 @@ class BoundedAnswers:
             return {"figures": coarse_metrics(scored, metadata.calibration, mechanism)}
 
         if not self._has_outcomes:
-            return ForecastMetrics.absent("The site has no outcomes for these patients.")
-        key = metadata, part, fingerprint(metadata.architecture, weights)
+            return ForecastMetrics.absent("The site has no outcomes for these patients.", horizons)
+        key = metadata, part, fingerprint(metadata.architecture, weights), *_unshown(request)
         released = self._gate.release(
             key, "evaluation", metadata.split, part, EVALUATION_SHARE, compute
         )
         if not released:
-            return ForecastMetrics.absent("Withheld: the site's privacy budget is spent.")
+            return ForecastMetrics.absent("Withheld: the site's privacy budget is spent.", horizons)
         drowned = "Withheld: on so few test patients, differential privacy's noise drowns it."
-        measured = released["figures"]
-        values = np.pad(measured, (0, len(NAMES) - len(measured)), constant_values=np.nan)
-        reasons = dict.fromkeys(compress(NAMES, np.isnan(measured)), drowned)
-        reasons |= dict.fromkeys(NAMES[len(measured) :] + FITTED_NAMES, NOT_PRIVATE)
+        measured, wanted = released["figures"], names(horizons)
+        values = np.pad(measured, (0, len(wanted) - len(measured)), constant_values=np.nan)
+        reasons = dict.fromkeys(compress(wanted, np.isnan(measured)), drowned)
+        reasons |= dict.fromkeys(wanted[len(measured) :] + fitted_names(horizons), NOT_PRIVATE)
+        for months in horizons:
+            if not metadata.calibration.reaches(months):
+                reasons[f"predicted_rate.{months}"] = beyond_follow_up(months)
         reasons["intervals.cindex"] = (
             "Its figures are noised and from coarse bins, and are not pooled."
         )
-        return ForecastMetrics.of(values, reasons=reasons)
+        return ForecastMetrics.unfitted(values, horizons, reasons)
 
     def _located(self, request: NetworkRequest[Any, Any], weights: Attachments) -> Arrays:
-        """Release each scanner's median score and median absolute deviation."""
-        groups = self._groups(request)
+        """Release each scanner's median score and median absolute deviation.
+
+        They are of the image alone, so that they are paid for once. Covariates are centred, and
+        leave the spread as it is.
+        """
+        groups, visits = self._groups(request), self._development(request)
 
         def compute(mechanism: Mechanism) -> Arrays:
-            scored = self._scored(request, weights)
+            scores = self._scorer.image_scores(request.architecture, weights, visits.key)
+            scored = Scored(visits, scores)
             return {
                 name: locate(scored[rows], mechanism.for_others()) for name, rows in groups.items()
             }
 
         share = LOCATING_SHARE if self._labelled else LOCATING_SHARE_WITHOUT_OUTCOMES
-        return self._release(("locations",), "locating scores", share, compute, request, weights)
+        given = _without_covariates(request), weights
+        found = self._release(("locations",), "locating scores", share, compute, *given)
+        image_weight = request.covariates.image_weight if request.covariates else 1
+        return {name: each * [image_weight, 1] for name, each in found.items()}
+
+    def _centres(self, request: NetworkRequest[Any, Any], located: Arrays) -> Array:
+        """Return the median of each development scan's scanner, or NaN if that is not named."""
+        centres = np.full(len(self._development(request)), np.nan)
+        for name, rows in self._groups(request).items():
+            centres[rows] = located[name][0]
+        return centres
+
+    def _development(self, request: NetworkRequest[Any, Any]) -> Visits:
+        return self._visits.part(request.split, "development")
 
     def _groups(self, request: NetworkRequest[Any, Any]) -> Arrays:
         """Return a mask of the development scans for each scanner that may be named."""
-        split, visits = request.split, self._visits.part(request.split, "development")
+        split, visits = request.split, self._development(request)
         # The key for OCT names no modality, as in the releases that sites have stored.
         key = "scanners" if request.architecture.modality == "oct" else "cameras", split
         compute = partial(name_scanners, visits)
@@ -215,7 +261,7 @@ class BoundedAnswers:
         return scanner_groups(visits, list(named or ()))
 
     def _scored(self, request: NetworkRequest[Any, Any], weights: Attachments) -> Scored:
-        visits = self._visits.part(request.split, "development")
+        visits = self._development(request)
         return Scored(visits, self._scorer.scores(request.architecture, weights, visits.key))
 
     def _release(
@@ -229,4 +275,15 @@ class BoundedAnswers:
     ) -> Arrays:
         """Release arrays about the development patients. They are empty if the budget is spent."""
         key = *key, request.split, fingerprint(request.architecture, weights)
+        key += (request.covariates,) if request.covariates else ()
         return self._gate.release(key, purpose, request.split, "development", share, compute) or {}
+
+
+def _without_covariates(request: NetworkRequest[Any, Any]) -> NetworkRequest[Any, Any]:
+    return request.changed(covariates=None)
+
+
+def _unshown(request: EvaluationRequest[Any, Any]) -> list[object]:
+    """What else decides an evaluation, beside the metadata's repr. By default, nothing does."""
+    given = request.metadata.covariates, request.horizons != HORIZONS and request.horizons
+    return [*filter(None, given)]

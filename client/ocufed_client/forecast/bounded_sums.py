@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from ocufed.forecast.calibration import Calibration, Curves
 from ocufed.forecast.evaluation import measure
 from ocufed.forecast.metadata import ANY_SCANNER
-from ocufed.forecast.requests import STANDARD_SCORES, EventCounts
+from ocufed.forecast.requests import EVENTS_SUM, SCANS_SUM, STANDARD_SCORES, EventCounts
 from ocufed.forecast.tables import Bins, Table
 from ocufed.forecast.time import DAYS_A_MONTH, HORIZONS, SPAN_DAYS
 from ocufed.messages import Array
@@ -28,7 +28,6 @@ from ocufed_client.privacy.gaussian import Mechanism, by_patient
 # Nearly every gradient is longer, so each patient has an equal say.
 GRADIENT_BOUND = 0.01
 HALF_YEAR = 6 * DAYS_A_MONTH
-SCANS_BOUND = 8  # on the length of one patient's counts by score
 NEWTON_STEPS = 3
 EVENT_BOUND = 4  # scans of one patient in the year before a conversion
 CLEAR_OF_NOISE = 2.5  # standard deviations
@@ -85,26 +84,28 @@ def twice_a_year(visits: Visits) -> Array:
     return np.repeat(np.minimum(gap / HALF_YEAR, 1), scans)
 
 
-def sum_outcomes(standard: Scored, mechanism: Mechanism) -> EventCounts:
+def sum_outcomes(
+    standard: Scored, mechanism: Mechanism, ends: Sequence[int] = HORIZONS
+) -> EventCounts:
     """Count scans, follow-up and conversions. The conversions are few, and get the least noise."""
     visits, weights = standard.visits, twice_a_year(standard.visits)
     scores = standard.scores.clip(STANDARD_SCORES[0], STANDARD_SCORES[-1])[:, None]
     months, converted = visits.days[:, None] / DAYS_A_MONTH, visits.converted[:, None]
-    starts, ends = np.array((0, *HORIZONS[:-1])), np.array(HORIZONS)
+    starts, lengths = np.array((0, *ends[:-1])), np.diff(ends, prepend=0)
     events = visits.event[:, None] & (starts < months) & (months <= ends)
-    half_years = (ends - starts) / 6  # so that a long span doesn't use up the bound
+    half_years = (lengths / 6).clip(1)  # so that a long span doesn't use up the bound
 
     def total(values: Array, bound: float, share: float) -> Array:
         rows = by_patient(visits.patient, values, weights)
         return mechanism.sum(rows, bound, share, always_clip=True)
 
     return EventCounts(
-        unconverted=total(~converted & (scores.round() == STANDARD_SCORES), SCANS_BOUND, 0.15),
-        exposure=total(((months - starts) / (ends - starts)).clip(0, 1), 26, 0.1),
-        events=total(events / half_years, 3, 0.55) * half_years,
-        event_scores=total(events.any(axis=1, keepdims=True) * scores, 10, 0.2),
+        unconverted=total(~converted & (scores.round() == STANDARD_SCORES), *SCANS_SUM),
+        exposure=total(((months - starts) / lengths).clip(0, 1), 26, 0.1),
+        events=total(events / half_years, *EVENTS_SUM) * half_years,
+        event_scores=total(events[:, : len(HORIZONS)].any(axis=1, keepdims=True) * scores, 10, 0.2),
         sites=np.array(1),
-        variance=np.array(mechanism.deviation(SCANS_BOUND, 0.15) ** 2),
+        variance=np.array(mechanism.deviation(*SCANS_SUM) ** 2),
     )
 
 
@@ -137,9 +138,9 @@ def fitted_shift(
 
 
 def coarse_metrics(scored: Scored, calibration: Calibration, mechanism: Mechanism) -> Array:
-    """Metrics from one coarse count table, in the order of NAMES. NaN where noise drowns one."""
+    """Metrics from one coarse count table, in the order of `names`. NaN where noise drowns one."""
     edges = [*calibration.deciles[1::2], *calibration.deciles[6:], *calibration.thresholds.values()]
-    bins, visits = Bins.of(np.array(edges), np.array((0, *HORIZONS))), scored.visits
+    bins, visits = Bins.of(np.array(edges), np.array((0, *calibration.horizons))), scored.visits
     cells = np.eye(math.prod(bins.shape), dtype=bool)[
         bins.cells(scored.scores, visits.days, visits.event)
     ]

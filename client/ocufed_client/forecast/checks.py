@@ -12,15 +12,16 @@ from ocufed.splits import patient_hash
 from ocufed_client.cohort import Cohort
 from ocufed_client.forecast.admission import admitted
 from ocufed_client.forecast.agreement import agreement, last_scans
+from ocufed_client.forecast.covariates import JoinedScorer
 from ocufed_client.forecast.norms import sum_norms
-from ocufed_client.forecast.scores import Scored, Scorer
+from ocufed_client.forecast.scores import Scored
 from ocufed_client.forecast.visits import Visits
 from ocufed_client.privacy.gate import Gate
 from ocufed_client.refusals import Tally, graded_eyes
 
 
 class Checks:
-    def __init__(self, cohort: Cohort, visits: Visits, scorer: Scorer, gate: Gate) -> None:
+    def __init__(self, cohort: Cohort, visits: Visits, scorer: JoinedScorer, gate: Gate) -> None:
         self._cohort, self._visits, self._scorer, self._gate = cohort, visits, scorer, gate
 
     def norms(self, request: SumNorms, weights: Attachments) -> NormSums | None:

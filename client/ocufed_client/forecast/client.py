@@ -1,6 +1,5 @@
 """The forecast at a site: which handler answers which request."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from ocufed.forecast.requests import (
     DescribeAdaptation,
     DescribeCohort,
     DescribeRefusals,
+    FitCovariates,
     Guard,
     MeasureSpread,
     NetworkRequest,
@@ -32,10 +32,10 @@ from ocufed_client.forecast.admission import admitted
 from ocufed_client.forecast.bounded import BoundedAnswers
 from ocufed_client.forecast.census import UNDER_EPSILON, CensusTaker
 from ocufed_client.forecast.checks import Checks
-from ocufed_client.forecast.covariates import sheet_covariates
+from ocufed_client.forecast.covariates import JoinedScorer, SiteCovariates
 from ocufed_client.forecast.evaluator import Evaluator
 from ocufed_client.forecast.geometry import by_geometry
-from ocufed_client.forecast.scores import Scorer
+from ocufed_client.forecast.regression import CovariateAnswers
 from ocufed_client.forecast.trainer import Trainer
 from ocufed_client.forecast.visits import list_visits
 from ocufed_client.privacy.gate import Gate, Handlers
@@ -47,7 +47,7 @@ MOST_EYES_CUT = 0.03
 class ForecastClient(TaskClient[Cohort]):
     def __init__(self, site: SiteData[Cohort], gate: Gate) -> None:
         super().__init__(site, gate)
-        scorer, policy = Scorer(site.data.store, site.device), gate.policy
+        scorer, policy = JoinedScorer(site.data.store, site.device), gate.policy
         for_training = list_visits(site.data.eyes, with_outcomes=site.trains_on_outcomes)
         for_scoring = list_visits(site.data.eyes, with_outcomes=True)
         self._bounded = BoundedAnswers(site, for_training, for_scoring, scorer, gate)
@@ -67,13 +67,15 @@ class ForecastClient(TaskClient[Cohort]):
             gate,
             site.compile,
         )
-        covariates = partial(sheet_covariates, site)
+        covariates = self._covariates = SiteCovariates(site, gate)
+        self._regression = CovariateAnswers(for_training, covariates, scorer, gate)
         self._census = CensusTaker(site.data, for_scoring, for_training, covariates, gate)
         self._evaluator = Evaluator(site.name, for_scoring, scorer, gate, covariates)
 
     def answer(self, request: Request[Any, Any], weights: Attachments) -> Reply[Any, Any]:
         if self.site.name in getattr(request, "left_out", ()):
             return Reply(request.zeros(weights))
+        self._scorer.join(getattr(request, "covariates", None), self._covariates)
         return super().answer(request, weights)
 
     def handlers(self) -> Handlers:
@@ -86,6 +88,7 @@ class ForecastClient(TaskClient[Cohort]):
             SumMoments: self._trainer.moments,
             Train: self._trainer.train,
             Validate: self._trainer.validate,
+            **self._regression.handlers(),
             Guard: self._trainer.guard,
             Adjust: self._adjust,
             RankOutcomes: self._checks.agreement,
@@ -128,6 +131,7 @@ def _bounded_handlers(bounded: BoundedAnswers) -> Handlers:
         SumGradients: bounded.gradients,
         MeasureSpread: bounded.spread,
         SumOutcomes: bounded.outcomes,
+        FitCovariates: bounded.regression,
         Adjust: bounded.adjust,
         ScorePrivately: bounded.metrics,
         ScoreExternally: bounded.external,

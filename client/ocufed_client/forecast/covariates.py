@@ -1,4 +1,4 @@
-"""What a site knows of each patient beside the scans, and the subgroups that follow from it."""
+"""A site's covariates: their values, the subgroups that follow, and the scores that they join."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -6,13 +6,17 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ocufed.messages import Array
-from ocufed.splits import patient_hash
+from ocufed.forecast.covariates import CovariateModel
+from ocufed.messages import Array, Attachments
+from ocufed.model.architecture import Architecture
+from ocufed.splits import Split, patient_hash
 from ocufed_client.cohort import Cohort
 from ocufed_client.forecast.bounded_sums import usual_scanner
+from ocufed_client.forecast.patient_facts import PatientFacts
+from ocufed_client.forecast.scores import Scorer
 from ocufed_client.forecast.visits import Visits
-from ocufed_client.reading.sheets.patients import read_covariate
-from ocufed_client.site import patients_file
+from ocufed_client.privacy.gate import Gate
+from ocufed_client.site import patients_file, stamps
 from ocufed_client.task import SiteData
 
 AGE_EDGES, AGE_BANDS = (70, 80), ("under 70", "70 to 79", "80 and over")
@@ -21,13 +25,69 @@ AGE_EDGES, AGE_BANDS = (70, 80), ("under 70", "70 to 79", "80 and over")
 type Covariates = Callable[[str], Mapping[float, str]]
 
 
-def sheet_covariates(site: SiteData[Cohort], column: str) -> dict[float, str]:
-    """Read a column of patients.csv. Only the requests that need one depend on that file."""
-    if not (path := patients_file(site.folder)):
-        return {}
-    ids = {scan.patient_id for scan in site.data.readable}
-    values = read_covariate(path, site.columns, column, ids)
-    return {patient_hash(patient_id): value for patient_id, value in values.items()}
+class SiteCovariates:
+    """Reads patients.csv when a request first needs it, and again once it has changed."""
+
+    def __init__(self, site: SiteData[Cohort], gate: Gate) -> None:
+        self._site, self._gate = site, gate
+        self._read: dict[str, PatientFacts] = {}
+
+    def __call__(self, column: str) -> dict[float, str]:
+        return {patient_hash(key): value for key, value in self._facts().values(column).items()}
+
+    def columns(self, model: CovariateModel) -> Callable[[Array], Array]:
+        """Return a function from scans' keys to their standardised covariates.
+
+        A value that the gate holds back is missing. So a change to one patient's row moves no
+        figure by that patient alone.
+        """
+        facts, eyes = self._facts(), self._site.data.eyes
+        scans = sorted((scan for eye in eyes for scan in eye.scans), key=lambda scan: scan.key)
+        hashes = np.array([patient_hash(scan.patient_id) for scan in scans])
+        parts = [np.empty((len(scans), 0))]
+        for covariate in model.covariates:
+            values = self(covariate.name)
+            known, name = np.array([*values]), f"values of {covariate.name}"
+            kept = known[self._gate.admit(name, known, values.values(), Split(), "all")]
+            rows = facts.columns(covariate, scans)
+            parts.append(np.where(np.isin(hashes, kept)[:, None], rows, np.nan))
+        table, keys = np.hstack(parts), np.array([scan.key for scan in scans])
+        return lambda wanted: table[np.searchsorted(keys, wanted)]
+
+    def _facts(self) -> PatientFacts:
+        site, sheet = self._site, patients_file(self._site.folder)
+        if (stamp := stamps(sheet)) not in self._read:
+            sheets = [sheet] if sheet else []
+            self._read = {stamp: PatientFacts(sheets, site.columns, site.data.readable)}
+        return self._read[stamp]
+
+
+class JoinedScorer(Scorer):
+    """A scorer that adds the covariates of the request that is being answered."""
+
+    _model: CovariateModel | None = None
+    columns: Callable[[Array], Array]  # by scans' keys
+
+    def join(self, model: CovariateModel | None, covariates: SiteCovariates) -> None:
+        self._model = model
+        if model:
+            self.columns = covariates.columns(model)
+
+    def joined(self, scores: Array, keys: Array) -> Array:
+        return self._model.joined(scores, self.columns(keys)) if self._model else scores
+
+    def image_scores(self, architecture: Architecture, weights: Attachments, keys: Array) -> Array:
+        return super().scores(architecture, weights, keys)
+
+    def scores(
+        self,
+        architecture: Architecture,
+        weights: Attachments,
+        keys: Array,
+        role: str = "branch",
+        rough: bool = False,
+    ) -> Array:
+        return self.joined(super().scores(architecture, weights, keys, role, rough), keys)
 
 
 def subgroup_of(visits: Visits, column: str, covariates: Covariates) -> Array:

@@ -11,7 +11,6 @@ from ocufed.forecast.metrics import auroc, kaplan_meier, observed_rate
 from ocufed.forecast.requests import CURVE_EDGES, CURVE_MONTHS, CurveSteps
 from ocufed.forecast.tables import FINE_MONTHS, Bins
 from ocufed.forecast.tallies import Layout
-from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Array
 from ocufed_client.forecast.scores import Scored
 from ocufed_client.forecast.visits import Visits
@@ -28,7 +27,7 @@ def curve_steps(
     edges, group_edges = layout.edges(CURVE_EDGES), calibration.group_edges.tolist()
     # Every step is cut at some of these, so that two steps never differ by a few scans.
     cuts = score_cuts(scored, edges, lambda visits: visits.patients >= policy.least, group_edges)
-    for at, months in enumerate(HORIZONS):
+    for at, months in enumerate(calibration.horizons):
         is_enough = partial(_has_outcomes, months=months, least=policy.min_events)
         if not is_enough(scored.visits):
             continue
@@ -37,7 +36,9 @@ def curve_steps(
             cases, controls = _binormal(step, months, edges)
             sums.cases[at] += cases
             sums.controls[at] += controls
-            if not np.isnan(observed := observed_rate(table, months)):
+            if calibration.reaches(months) and not np.isnan(
+                observed := observed_rate(table, months)
+            ):
                 sums.scans[cell] += len(step.scores)
                 sums.predicted[cell] += calibration.curves.probability(step.scores, months).sum()
                 sums.observed[cell] += len(step.scores) * observed

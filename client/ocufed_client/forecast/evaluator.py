@@ -59,7 +59,7 @@ class Evaluator:
 
     def locate(self, request: LocateScores, weights: Attachments) -> Overview | None:
         scored = self._scored(request, weights)
-        return overview(scored, self._policy) if scored else None
+        return overview(scored, request.horizons, self._policy) if scored else None
 
     def tabulate(
         self, request: Tabulate, weights: Attachments
@@ -77,7 +77,7 @@ class Evaluator:
         if not (scored := self._scored(request, weights)):
             return None
         given = request.layout, request.metadata.calibration, self._policy
-        return calibration_sums(scored, *given, np.reshape(request.coefficients, SHAPE))
+        return calibration_sums(scored, *given, np.reshape(request.coefficients, (-1, *SHAPE)))
 
     def subgroups(self, request: ListSubgroups, _: Attachments) -> Subgroups:
         visits = self._admitted(request, self._labelled)

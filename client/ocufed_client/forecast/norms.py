@@ -7,7 +7,8 @@ from ocufed.forecast.model import Network
 from ocufed.forecast.norms import MEASURES, SIZE, NormSums, folded
 from ocufed.forecast.requests import SumNorms
 from ocufed.messages import Attachments
-from ocufed_client.forecast.scores import Scorer, drusen_scores
+from ocufed_client.forecast.covariates import JoinedScorer
+from ocufed_client.forecast.scores import drusen_scores
 from ocufed_client.forecast.visits import Visits
 from ocufed_client.grading.anatomy import measure_anatomy
 
@@ -17,7 +18,7 @@ AT_RISK_WEIGHT, CONVERTED_WEIGHT = 8, 25
 
 
 def sum_norms(
-    request: SumNorms, weights: Attachments, scorer: Scorer, visits: Visits, least: int
+    request: SumNorms, weights: Attachments, scorer: JoinedScorer, visits: Visits, least: int
 ) -> NormSums:
     """The products of few scans would reveal those scans, so they give only their variances."""
     visits = visits[np.arange(0, len(visits), -(-len(visits) // MOST_SCANS))]
@@ -26,7 +27,7 @@ def sum_norms(
     network = scorer.network(Network, request.architecture, weights)
     with torch.no_grad():
         scores = network.score(torch.from_numpy(features).float().to(network.device)).cpu().numpy()
-    scores = scores + drusen_scores(scorer.store, request.architecture, keys)
+    scores = scorer.joined(scores + drusen_scores(scorer.store, request.architecture, keys), keys)
     converted, at_risk = (request.curves.probability(scores, t) for t in (0, 24))
     weight = 1 + AT_RISK_WEIGHT * at_risk + CONVERTED_WEIGHT * converted
     if visits[weight > 3].patients < least:  # they would stand out from the sums

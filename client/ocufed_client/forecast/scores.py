@@ -85,7 +85,13 @@ class Scored:
         return Scored(self.visits[rows], self.scores[rows])
 
     def table(self, bins: Bins, weights: Array | None = None) -> Table:
-        return Table(bins, bins.count(self.scores, self.visits.days, self.visits.event, weights))
+        """Count the scans. Those before a competing event stay at risk, and never convert."""
+        columns = self.scores, self.visits.days, self.visits.event
+        table = Table(bins, bins.count(*columns, weights))
+        if not (competing := self.visits.competing).any():
+            return table
+        weights = competing * (1.0 if weights is None else weights)
+        return table.keeping_at_risk(bins.count(*columns, weights)[..., 0])
 
     def eye_weights(self) -> Array:
         """Weigh the unconverted scans so that each eye counts once. Converted scans weigh 0."""

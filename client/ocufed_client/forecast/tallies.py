@@ -1,6 +1,7 @@
 """A site's sums for the pooled metrics, and its own metrics. Its count tables stay here."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,7 @@ from ocufed.forecast.tallies import (
     Weighting,
     tally,
 )
-from ocufed.forecast.time import DAYS_A_MONTH, HORIZONS
+from ocufed.forecast.time import DAYS_A_MONTH
 from ocufed.messages import Array
 from ocufed.products import opened
 from ocufed_client.forecast.admission import at_least
@@ -37,7 +38,7 @@ RATIOS = (
 )
 
 
-def overview(scored: Scored, policy: Policy) -> Overview:
+def overview(scored: Scored, horizons: Sequence[int], policy: Policy) -> Overview:
     """Summarise scans that have not converted."""
     visits, scores, enough = scored.visits, scored.scores, policy.min_events
     return Overview(
@@ -45,8 +46,8 @@ def overview(scored: Scored, policy: Policy) -> Overview:
         scores=np.array(scores.sum()),
         squares=np.array(scores @ scores),
         converting=np.array(at_least(visits.converting(), enough)),
-        cases=np.array([min(visits.converting(months), enough) for months in HORIZONS]),
-        controls=np.array([min(visits.followed(months), enough) for months in HORIZONS]),
+        cases=np.array([min(visits.converting(months), enough) for months in horizons]),
+        controls=np.array([min(visits.followed(months), enough) for months in horizons]),
     )
 
 
@@ -90,25 +91,27 @@ def calibration_sums(
 ) -> Derivatives:
     """Sum over scans that have not converted, each weighted for censoring at each horizon."""
     visits, (_, shown) = scored.visits, layout.shown(policy.min_events)
-    time = BY_TIME.time_bin(visits.days / DAYS_A_MONTH)
-    ends = BY_TIME.time_bin(np.array(HORIZONS))[:, None] + 1
-    cases, controls = visits.event & (time < ends), time >= ends
+    time, horizons = BY_TIME.time_bin(visits.days / DAYS_A_MONTH), calibration.horizons
+    ends = BY_TIME.time_bin(np.array(horizons))[:, None] + 1
+    cases, controls = visits.event & (time < ends), (time >= ends) | visits.competing
     weights = censoring_weights(scored.table(BY_TIME))[np.minimum(time, ends)] * (cases | controls)
     # A site that follows nobody until a horizon would add only conversions to it.
-    weights *= (shown & controls.any(axis=1))[:, None]
-    logits = np.array([calibration.curves.log_odds(scored.scores, months) for months in HORIZONS])
+    weights *= (shown & (time >= ends).any(axis=1) & [*map(calibration.reaches, horizons)])[:, None]
+    logits = np.array([calibration.curves.log_odds(scored.scores, months) for months in horizons])
     patient = np.unique(visits.patient, return_inverse=True)[1]
     return derivatives(coefficients, logits, cases, weights, patient)
 
 
 def own_metrics(scored: Scored, calibration: Calibration, policy: Policy) -> ForecastMetrics:
     """The metrics of a study in which this site is alone."""
-    layout = Layout.of(overview(scored, policy))
+    layout = Layout.of(overview(scored, calibration.horizons, policy), calibration.horizons)
     scans, eyes, replicates = (
         opened(tallies(scored, layout, weighting, calibration, policy))
         for weighting in ("scans", "eyes", "replicates")
     )
-    fit = fit_calibration(partial(calibration_sums, scored, layout, calibration, policy))
+    fit = fit_calibration(
+        partial(calibration_sums, scored, layout, calibration, policy), len(calibration.horizons)
+    )
     return summarise(scans, eyes, replicates, fit, layout, calibration)
 
 

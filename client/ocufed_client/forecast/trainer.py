@@ -113,6 +113,7 @@ class Trainer:
             Scored(unconverted, scores(unconverted.key)),
             Scored(converted, scores(converted.key)),
             self._policy,
+            request.horizons,
         )
 
     def guard(self, request: Guard, weights: Attachments) -> GuardCounts:

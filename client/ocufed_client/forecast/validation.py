@@ -4,6 +4,8 @@ Its count table would list single scans. So it sends a smooth table, on which a 
 out about the same: the spread of the scores, an intercept for each horizon, and one slope.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -17,7 +19,7 @@ from ocufed.forecast.metrics import (
 )
 from ocufed.forecast.requests import Counts
 from ocufed.forecast.tables import TRAINING_BINS, Table
-from ocufed.forecast.time import HORIZONS
+from ocufed.forecast.time import HORIZONS, MAX_MONTHS, fitted_horizons
 from ocufed.messages import Array
 from ocufed.products import factors
 from ocufed_client.forecast.admission import at_least
@@ -28,7 +30,9 @@ from ocufed_client.privacy.smoothing import smoothed_histogram
 SCORES = TRAINING_BINS.centres
 
 
-def validation_counts(unconverted: Scored, converted: Scored, policy: Policy) -> Counts:
+def validation_counts(
+    unconverted: Scored, converted: Scored, policy: Policy, horizons: Sequence[int] = HORIZONS
+) -> Counts:
     """A site with too few converting patients serves in the CcI only to compare others with."""
     visits, table = unconverted.visits, unconverted.table(TRAINING_BINS)
     has_events = visits.converting() >= policy.min_events
@@ -39,20 +43,25 @@ def validation_counts(unconverted: Scored, converted: Scored, policy: Policy) ->
     converters = (
         visits.converters if has_events else at_least(visits.converting(), policy.min_events)
     )
-    scans = smooth_table(unconverted, converted, policy)
-    return Counts(scans, np.array(converters), concordant, comparable)
+    scans = smooth_table(unconverted, converted, policy, horizons)
+    ends = {*range(0, MAX_MONTHS + 1, 6), *horizons}
+    longest = max((end for end in ends if visits.followed(end) >= policy.min_events), default=-1)
+    followed = 1 * (np.arange(MAX_MONTHS + 1) <= longest)
+    return Counts(scans, np.array(converters), concordant, comparable, followed)
 
 
-def smooth_table(unconverted: Scored, converted: Scored, policy: Policy) -> Array:
+def smooth_table(
+    unconverted: Scored, converted: Scored, policy: Policy, horizons: Sequence[int] = HORIZONS
+) -> Array:
     """Return counts on TRAINING_BINS whose log odds of converting are linear in the score."""
     table, scans = unconverted.table(TRAINING_BINS), _histogram(unconverted, policy)
-    horizons = [months for months in HORIZONS if not np.isnan(observed_rate(table, months))]
+    horizons = [m for m in fitted_horizons(horizons) if not np.isnan(observed_rate(table, m))]
     last = max(horizons, default=0)
     has_slope = unconverted.visits.converting(last) >= policy.min_events
 
     counts, earlier = np.zeros(TRAINING_BINS.shape), np.zeros(len(scans))
     for months, within in zip(horizons, _fitted(table, horizons, has_slope), strict=True):
-        counts[:, TRAINING_BINS.time_bin(months), 1] = scans * (within - earlier).clip(0)
+        counts[:, TRAINING_BINS.time_bin(months), 1] += scans * (within - earlier).clip(0)
         earlier = np.maximum(within, earlier)
     counts[:, TRAINING_BINS.time_bin(last) + 1, 0] = scans * (1 - earlier)
     counts[:, 0, 1] = _histogram(converted, policy)
@@ -64,7 +73,7 @@ def _histogram(scored: Scored, policy: Policy) -> Array:
     return smoothed_histogram(scored.scores, scored.visits.patient, edges, policy.least)
 
 
-def _fitted(table: Table, horizons: list[int], has_slope: bool) -> Array:
+def _fitted(table: Table, horizons: Sequence[int], has_slope: bool) -> Array:
     """Return the chance of converting by each horizon, for each score bin, from a logistic fit.
 
     The horizons share a slope. Unless `has_slope` it stays at 1, since a score is a logit already.

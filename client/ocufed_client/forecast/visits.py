@@ -1,13 +1,13 @@
 """A site's scans as columns of numbers, and the pairs of visits that train the forecast."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 import torch
 
 from ocufed.forecast.losses import Pairs
-from ocufed.forecast.time import DAYS_A_MONTH, SPAN_DAYS
+from ocufed.forecast.time import DAYS_A_MONTH, MAX_MONTHS, SPAN_DAYS
 from ocufed.messages import Array
 from ocufed.splits import Part, Split, patient_hash
 from ocufed_client.cohort import Eye
@@ -27,13 +27,18 @@ class Visits:
     patient_hash: Array  # in [0, 1); it decides the split
     labelled: Array
     event: Array  # whether the eye converts
-    days: Array  # until conversion or censoring; unlabelled, until the eye's last scan
+    days: Array  # until the outcome's date; unlabelled, until the eye's last scan
+    # Whether a competing event came first. By default, none did.
+    competing: Array = field(default_factory=lambda: np.array(False))
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "competing", np.broadcast_to(self.competing, self.key.shape))
 
     def __len__(self) -> int:
         return len(self.key)
 
     def __getitem__(self, rows: Array) -> Visits:
-        return Visits(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return Visits(*(getattr(self, each.name)[rows] for each in fields(self)))
 
     def part(self, split: Split, part: Part) -> Visits:
         return self[split.holds(part, self.patient_hash)]
@@ -69,6 +74,14 @@ class Visits:
         """The number of patients with a scan that is known to stay free for longer than this."""
         return self[self.days / DAYS_A_MONTH > months].patients
 
+    def followed_for_good(self) -> Visits:
+        """Take the eyes with a competing event as followed past any horizon, without converting.
+
+        Unlike the weights of `Scored.table`, that depends on no other patient.
+        """
+        days = self.days + self.competing * round(2 * MAX_MONTHS * DAYS_A_MONTH)
+        return replace(self, days=days, competing=np.array(False))
+
 
 def list_visits(eyes: Sequence[Eye], with_outcomes: bool) -> Visits:
     """The scans of `eyes`. Without outcomes, nothing here depends on the outcome sheet."""
@@ -83,11 +96,12 @@ def list_visits(eyes: Sequence[Eye], with_outcomes: bool) -> Visits:
             outcome is not None,
             bool(outcome and outcome.converted),
         )
+        competing = bool(outcome and outcome.competing)
         rows += [
-            (scan.key, patient, index, scan.scanner, *shared, (end - scan.date).days)
+            (scan.key, patient, index, scan.scanner, *shared, (end - scan.date).days, competing)
             for scan in (eye.followed_scans if outcome else eye.scans)
         ]
-    kinds = (int, int, int, str, float, bool, bool, int)
+    kinds = (int, int, int, str, float, bool, bool, int, bool)
     return Visits(*(np.array([row[at] for row in rows], kind) for at, kind in enumerate(kinds)))
 
 

@@ -12,11 +12,10 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Array, Sums
 
 FITTED = ("calibration_intercept", "calibration_slope")
-SHAPE = len(HORIZONS), len(FITTED), 2  # of the coefficients
+SHAPE = len(FITTED), 2  # of one horizon's coefficients
 FREE = np.array([[True, False], [True, True]])  # which of them each fit may move
 LARGEST = 100  # coefficient
 MOST_STEPS = 16
@@ -32,8 +31,9 @@ class Derivatives(Sums):
     scatter: Array  # Σ g gᵀ over the patients' own gradients g
 
     @classmethod
-    def zeros(cls) -> Self:
-        return cls(np.zeros(SHAPE), np.zeros((*SHAPE, 2)), np.zeros((*SHAPE, 2)))
+    def zeros(cls, horizons: int) -> Self:
+        matrices = np.zeros((horizons, *SHAPE, 2))
+        return cls(np.zeros((horizons, *SHAPE)), matrices, matrices)
 
 
 def derivatives(
@@ -43,7 +43,7 @@ def derivatives(
     design = np.stack([np.ones_like(logits), logits], axis=-1)
     fitted = expit(np.einsum("hfc,hsc->hfs", coefficients, design))
     residuals = weights[:, None] * (outcomes[:, None] - fitted)
-    by_patient = np.zeros((patient.max() + 1, *SHAPE))
+    by_patient = np.zeros((patient.max() + 1, *coefficients.shape))
     np.add.at(by_patient, patient, np.einsum("hfs,hsc->shfc", residuals, design))
     variances = weights[:, None] * fitted * (1 - fitted)
     return Derivatives(
@@ -53,13 +53,15 @@ def derivatives(
     )
 
 
-def fit_calibration(derivatives_at: Callable[[Array], Derivatives]) -> tuple[Array, Array]:
+def fit_calibration(
+    derivatives_at: Callable[[Array], Derivatives], horizons: int
+) -> tuple[Array, Array]:
     """Return the FITTED values and their standard errors, each shaped (fit, horizon).
 
     The errors are sandwich estimates, clustered by patient. A fit that has no scans, or whose
     forecasts separate the outcomes, gives NaN.
     """
-    coefficients = np.zeros(SHAPE) + ~FREE
+    coefficients = np.zeros((horizons, *SHAPE)) + ~FREE
     for _ in range(MOST_STEPS):
         sums = derivatives_at(coefficients)
         inverse = np.linalg.pinv(sums.information * FREE[:, None] * FREE[..., None])

@@ -4,9 +4,8 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from ocufed.forecast.metadata import Label
 from ocufed.messages import Release
-from ocufed.records import Record, Words
+from ocufed.records import Label, Record, Words
 
 MAX_VALUES = 100  # of sex or scanner
 

@@ -2,14 +2,18 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
+from ocufed.forecast.covariates import MAX_COVARIATES
+from ocufed.forecast.time import HORIZONS, Horizons
 from ocufed.optimisation import MAX_STEPS, Optimiser, Weight
 from ocufed.plugins import NAME
 from ocufed.records import Names, Record, added_later
 from ocufed.scans import Modality
 
 MAX_PAIRS = 256
+
+Endpoint = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80)]
 
 # The weights of installed losses, by name.
 OwnLosses = Annotated[dict[Annotated[str, Field(pattern=NAME)], Weight], Field(max_length=20)]
@@ -59,6 +63,9 @@ class ForecastConfig(Record):
     server_momentum: float = added_later(0, ge=0, lt=1)  # above 0, FedAvgM
     compress: bool = added_later(False)  # whether updates and weights are rounded to fewer bits
     subgroups: Names = added_later((), max_length=20)  # `scanner`, or columns of patients.csv
+    covariates: Names = added_later((), max_length=MAX_COVARIATES)  # columns of patients.csv
+    endpoint: Endpoint | None = added_later(None)  # the event's name
+    horizons: Horizons = added_later(HORIZONS)  # months
 
 
 # For `quick` and `standard`, which differ in the size of their encoders.

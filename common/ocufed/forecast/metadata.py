@@ -2,23 +2,29 @@
 
 import re
 from statistics import fmean
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
 from ocufed.forecast.calibration import Calibration
+from ocufed.forecast.covariates import CovariateModel
 from ocufed.messages import Array
 from ocufed.model.architecture import Architecture
-from ocufed.records import Record, added_later
+from ocufed.records import Label, Record, added_later
+from ocufed.scans import Modality
 from ocufed.splits import Split
 
-Label = Annotated[str, Field(max_length=200)]
 ANY_SCANNER = "any"  # for a site that has too few patients to name one under differential privacy
+FEWEST_CONVERTERS = 4  # seen in the scans of a scanner, to adjust for it
 
 PixelSize = tuple[PositiveFloat, PositiveFloat]  # a B-scan's row and column spacing, in µm
 # One scanner's pixels differ by no more than these factors. Their width follows the eye's length.
 ALIKE = 1.12, 1.35
+
+
+def event_name(endpoint: str | None, modality: Modality) -> str:
+    return endpoint or ("late dry AMD" if modality == "oct" else "conversion")
 
 
 def are_alike(one: PixelSize, other: PixelSize) -> bool:
@@ -36,6 +42,8 @@ class Adjustment(Record):
     shift: float = Field(ge=-1000, le=1000)
     basis: Literal["outcomes", "conversions seen", "unadapted model", "like case mix"]
     pixel_size: PixelSize | None = added_later(None)  # None fits any
+    # The eyes behind "conversions seen", rounded down to a power of two.
+    converters: int | None = added_later(None, ge=1)
 
 
 class ForecastMetadata(Record):
@@ -47,6 +55,8 @@ class ForecastMetadata(Record):
     adjustments: dict[Label, dict[Label, Adjustment]] = {}  # by site, then by scanner
     # Those whose patients trained or calibrated it. None in files from before this was recorded.
     sites: tuple[Label, ...] | None = added_later(None)
+    covariates: CovariateModel | None = added_later(None)
+    endpoint: Label | None = added_later(None)  # as the study named it
 
     def __repr_name__(self) -> str:
         """Sites find their stored private releases by this record's repr, so it must not change."""
@@ -68,20 +78,29 @@ class ForecastMetadata(Record):
         }
         return self.changed(adjustments=adjustments)
 
-    def shift(self, site: str | None, scanner: str) -> float | None:
-        """Return the score shift for a scanner, or None if the model doesn't know the scanner.
+    @property
+    def event(self) -> str:
+        """The name of what is forecast."""
+        return event_name(self.endpoint, self.architecture.modality)
 
-        A site's own adjustment comes first. Otherwise it is the mean over the sites that have the
-        scanner.
-        """
-        found = {
-            name: scanners[scanner].shift
-            for name, scanners in self.adjustments.items()
-            if scanner in scanners
-        }
-        if site not in found and (own := self.adjustments.get(site or "", {}).get(ANY_SCANNER)):
-            return own.shift
-        return found.get(site or "", fmean(found.values())) if found else None
+    def shift(self, site: str | None, scanner: str) -> float | None:
+        """Return the score shift for a scanner, or None if the model doesn't know the scanner."""
+        found = self._adjustments_for(site, scanner)
+        return fmean(each.shift for each in found) if found else None
+
+    def converters_behind(self, site: str | None, scanner: str) -> float:
+        """The converting eyes that set a scanner's level. With outcomes, all of the study's do."""
+        found = self._adjustments_for(site, scanner)
+        if any(each.basis == "outcomes" for each in found):
+            return np.inf
+        return max(sum(each.converters or 0 for each in found), FEWEST_CONVERTERS)
+
+    def _adjustments_for(self, site: str | None, scanner: str) -> list[Adjustment]:
+        """A site's own adjustment comes first. Otherwise all sites with the scanner count."""
+        own = self.adjustments.get(site or "", {})
+        if found := own.get(scanner) or own.get(ANY_SCANNER):
+            return [found]
+        return [scanners[scanner] for scanners in self.adjustments.values() if scanner in scanners]
 
     def adjusted(self, scores: Array, site: str | None, scanners: Array) -> Array:
         """Add each scanner's shift to its scores. An unknown scanner's scores stay as they are."""

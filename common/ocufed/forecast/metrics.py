@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ocufed.forecast.tables import Table
+from ocufed.forecast.tables import Table, staying_shares
 from ocufed.messages import Array
 
 type Factors = tuple[Array, Array]  # two vectors, whose inner product counts pairs of scans
@@ -84,9 +84,8 @@ def weighted_outcomes(table: Table, months: float) -> tuple[Array, Array]:
 
 def censoring_weights(table: Table) -> Array:
     """The inverse Kaplan-Meier chance of still being followed, at the start of each time bin."""
-    events, censored = table.events.sum(axis=0), table.censored.sum(axis=0)
-    could_leave = (events + censored)[::-1].cumsum()[::-1] - events
-    followed = np.append(1, np.cumprod(1 - censored / np.maximum(could_leave, 1e-12)))
+    staying = staying_shares(table.events.sum(axis=0), table.censored.sum(axis=0))
+    followed = np.append(1, np.cumprod(staying))
     return 1 / np.maximum(followed, 1e-12)
 
 

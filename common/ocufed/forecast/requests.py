@@ -15,18 +15,19 @@ from ocufed.forecast.calibration import RISK_GROUPS, Curves
 from ocufed.forecast.calibration_fit import LARGEST, SHAPE, Derivatives
 from ocufed.forecast.census import CohortCounts
 from ocufed.forecast.config import MAX_PAIRS, LossWeights, OwnLosses
+from ocufed.forecast.covariates import CovariateModel, Description
 from ocufed.forecast.evaluation import ForecastMetrics
-from ocufed.forecast.metadata import Adjustment, ForecastMetadata, Label
+from ocufed.forecast.metadata import Adjustment, ForecastMetadata
 from ocufed.forecast.norms import MEASURES, SIZE, NormSums
 from ocufed.forecast.refusals import Refusals
 from ocufed.forecast.tables import TRAINING_BINS
 from ocufed.forecast.tallies import Layout, Overview, Tallies, Weighting
-from ocufed.forecast.time import HORIZONS
+from ocufed.forecast.time import HORIZONS, MAX_HORIZONS, MAX_MONTHS, Horizons
 from ocufed.messages import Array, Attachments, Release, Request, Sums
 from ocufed.model.architecture import Architecture
 from ocufed.optimisation import MAX_STEPS, Optimiser, Weight
 from ocufed.products import no_factors
-from ocufed.records import Share, added_later
+from ocufed.records import Label, Share, added_later
 from ocufed.scans import Modality
 from ocufed.splits import Split
 
@@ -34,6 +35,8 @@ NONE = np.array(0)
 ALARMS = ("collapsed", "lost the order of visits")
 # A score less the scanner's median, over the typical distance from that median.
 STANDARD_SCORES = np.arange(-3.0, 7)
+# The bound on one patient's counts, and their share of the cost: by score, and of conversions.
+SCANS_SUM, EVENTS_SUM = (8, 0.15), (3, 0.55)
 CURVE_EDGES = 48  # of the score, at which a site may end a step of a curve
 MAX_SUBGROUPS = 50  # of one column
 CURVE_MONTHS = np.arange(0, 121, 6)
@@ -91,6 +94,7 @@ class NetworkRequest[S: Sums, R: Release](Request[S, R]):
     architecture: Architecture
     split: Split
     left_out: Sites = added_later(())  # these add zeros, as their outcomes are in doubt
+    covariates: CovariateModel | None = added_later(None)  # they join the network's scores
 
     def scans(self) -> Modality:
         return self.architecture.modality
@@ -163,6 +167,8 @@ class Counts(Sums):
     converters: Array  # a lower bound
     concordant: Array  # pairs, as `products.factors`
     comparable: Array
+    # By month: the sites that follow enough patients for longer. It is rounded down to half years.
+    followed: Array
 
 
 class Validate(NetworkRequest[Counts, Release]):
@@ -173,10 +179,52 @@ class Validate(NetworkRequest[Counts, Release]):
 
     part: Literal["validation", "training"] = "validation"
     rough: bool = False  # from one triplet a scan, which is enough to compare rounds
+    horizons: Horizons = added_later(HORIZONS)
 
     def zeros(self, attachments: Attachments) -> Counts:
         scores, times, _ = shape = TRAINING_BINS.shape
-        return Counts(np.zeros(shape), NONE, no_factors(1, scores * times), no_factors(1, times))
+        pairs = no_factors(1, scores * times), no_factors(1, times)
+        return Counts(np.zeros(shape), NONE, *pairs, np.zeros(MAX_MONTHS + 1, np.int64))
+
+
+class DescribeCovariate(Request[Sums, Description]):
+    """Asks each site for the `Description` of one covariate among its development patients."""
+
+    split: Split
+    modality: Modality
+    name: Label
+
+    def scans(self) -> Modality:
+        return self.modality
+
+    def zeros(self, attachments: Attachments) -> Sums:
+        return Sums()
+
+    def parse_release(self, text: str) -> Description:
+        return Description.model_validate_json(text)
+
+
+@dataclass(frozen=True)
+class Regression(Sums):
+    """Derivatives of Fine and Gray's log-likelihood, for the image's score and then each column.
+
+    A site scales them to one conversion for each converting eye.
+    """
+
+    gradient: Array
+    information: Array  # the negative Hessian
+    squares: Array  # of the patients' own gradients, summed
+    converters: Array
+
+
+class FitCovariates(NetworkRequest[Regression, Release]):
+    """Asks for the sums of one Newton step, at the weights of `covariates`."""
+
+    covariates: CovariateModel
+
+    def zeros(self, attachments: Attachments) -> Regression:
+        vector = np.zeros(1 + len(self.covariates.weights))
+        return Regression(vector, np.diag(vector), vector, np.array(0.0))
 
 
 class ComparisonRequest[S: Sums, R: Release](NetworkRequest[S, R]):
@@ -276,12 +324,20 @@ class EvaluationRequest[S: Sums, R: Release](Request[S, R]):
     def scans(self) -> Modality:
         return self.metadata.architecture.modality
 
+    @property
+    def covariates(self) -> CovariateModel | None:
+        return self.metadata.covariates
+
+    @property
+    def horizons(self) -> tuple[int, ...]:
+        return self.metadata.calibration.horizons
+
 
 class LocateScores(EvaluationRequest[Overview, Release]):
     """Asks for the `Overview` from which the bins are placed."""
 
     def zeros(self, attachments: Attachments) -> Overview:
-        none = np.zeros(len(HORIZONS), np.int64)
+        none = np.zeros(len(self.horizons), np.int64)
         return Overview(NONE, np.array(0.0), np.array(0.0), NONE, none, none)
 
 
@@ -313,11 +369,11 @@ class FitCalibration(EvaluationRequest[Derivatives, Release]):
 
     layout: Layout
     coefficients: tuple[Annotated[float, Field(ge=-LARGEST, le=LARGEST)], ...] = Field(
-        min_length=math.prod(SHAPE), max_length=math.prod(SHAPE)
+        max_length=MAX_HORIZONS * math.prod(SHAPE)
     )
 
     def zeros(self, attachments: Attachments) -> Derivatives:
-        return Derivatives.zeros()
+        return Derivatives.zeros(len(self.horizons))
 
 
 class Subgroups(Release):
@@ -360,7 +416,7 @@ class DrawCurves(EvaluationRequest[CurveSteps, Release]):
     layout: Layout
 
     def zeros(self, attachments: Attachments) -> CurveSteps:
-        by_score = np.zeros((5, len(HORIZONS), CURVE_EDGES + 1))
+        by_score = np.zeros((5, len(self.horizons), CURVE_EDGES + 1))
         by_time = np.zeros((2, len(RISK_GROUPS), len(CURVE_MONTHS) - 1))
         return CurveSteps(*by_score, *(np.zeros(len(RISK_GROUPS)), *by_time))
 
@@ -428,7 +484,7 @@ class EventCounts(Sums):
     """Counts of scans, follow-up and conversions. Noise may make any of them negative."""
 
     unconverted: Array  # by the nearest of STANDARD_SCORES
-    exposure: Array  # in each span up to one of HORIZONS: the shares of it that scans are followed
+    exposure: Array  # in each span up to one of `ends`: the shares of it that scans are followed
     events: Array  # in each of those spans
     event_scores: Array  # the standard scores of those scans, summed
     sites: Array
@@ -440,9 +496,15 @@ class SumOutcomes(PrivateRequest[EventCounts]):
     """Asks for the counts that calibrate a model under differential privacy."""
 
     spread: float = Field(ge=1e-3, le=1000)
+    horizons: Horizons = added_later(HORIZONS)
+
+    @property
+    def ends(self) -> tuple[int, ...]:
+        """Of the spans. More spans within two years would each drown in the noise."""
+        return *HORIZONS, *(months for months in self.horizons if months > max(HORIZONS))
 
     def zeros(self, attachments: Attachments) -> EventCounts:
-        spans = np.zeros(len(HORIZONS))
+        spans = np.zeros(len(self.ends))
         return EventCounts(np.zeros(len(STANDARD_SCORES)), spans, spans, np.zeros(1), NONE)
 
 
@@ -475,6 +537,8 @@ REQUESTS = (
     SumMoments,
     Train,
     Validate,
+    DescribeCovariate,
+    FitCovariates,
     Guard,
     Adjust,
     RankOutcomes,

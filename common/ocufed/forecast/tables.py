@@ -85,7 +85,7 @@ class Table:
 
     @property
     def converted(self) -> Array:
-        """Scans that show late AMD already, by score bin."""
+        """Scans that have converted already, by score bin."""
         return self.counts[:, 0, 1]
 
     @cached_property
@@ -99,13 +99,32 @@ class Table:
 
     @cached_property
     def unconverted(self) -> Array:
-        """The number of scans that don't show late AMD yet, by score bin."""
+        """The number of scans that have not converted yet, by score bin."""
         return self.events.sum(axis=1) + self.censored.sum(axis=1)
 
     def outcomes_at(self, months: float) -> tuple[Array, Array]:
         """Count by score bin the scans that convert within `months`, and those known not to."""
         end = self.bins.time_bin(months) + 1
         return self.events[:, :end].sum(axis=1), self.counts[:, end:].sum(axis=(1, 2))
+
+    def keeping_at_risk(self, competing: Array) -> Table:
+        """Move the censored scans that met a competing event to the times when others leave.
+
+        They then have Fine and Gray's weights. Kaplan-Meier's estimate becomes Aalen-Johansen's
+        (Geskus, 2011), and every other statistic takes them as scans that never convert.
+        """
+        censored = self.censored - competing
+        staying = staying_shares(self.events.sum(axis=0) + competing.sum(axis=0), censored.sum(0))
+        staying[np.flatnonzero((self.events + self.censored).any(axis=0))[-1] :] = 0
+        followed = np.append(1, np.cumprod(staying)[:-1]).clip(1e-12)
+        moved = (competing / followed).cumsum(axis=1) * followed * (1 - staying)
+        return Table(self.bins, np.stack([censored + moved, self.counts[..., 1]], axis=-1))
+
+
+def staying_shares(events: Array, censored: Array) -> Array:
+    """The share of those at risk that is not censored in each time bin. Events come first."""
+    could_leave = (events + censored)[::-1].cumsum()[::-1] - events
+    return 1 - censored / np.maximum(could_leave, 1e-12)
 
 
 def quantiles(edges: Array | tuple[float, ...], counts: Array, shares: Array) -> Array:

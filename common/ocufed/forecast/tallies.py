@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 from scipy.special import logit
 
 from ocufed.forecast import metrics
 from ocufed.forecast.calibration import Calibration
 from ocufed.forecast.tables import COARSE_MONTHS, FINE_MONTHS, FINEST_MONTHS, Bins, Table
-from ocufed.forecast.time import HORIZONS
+from ocufed.forecast.time import HORIZONS, Horizons
 from ocufed.messages import Array, Sums
 from ocufed.products import factors, no_factors
 from ocufed.records import Record
@@ -50,17 +50,25 @@ class Layout(Record):
     centre: float = Field(ge=-1e6, le=1e6)
     spread: float = Field(gt=0, le=1e6)
     converting: NonNegativeInt
-    cases: tuple[NonNegativeInt, ...] = Field(min_length=len(HORIZONS), max_length=len(HORIZONS))
-    controls: tuple[NonNegativeInt, ...] = Field(min_length=len(HORIZONS), max_length=len(HORIZONS))
+    horizons: Horizons = HORIZONS
+    cases: tuple[NonNegativeInt, ...]
+    controls: tuple[NonNegativeInt, ...]
+
+    @model_validator(mode="after")
+    def _require_one_a_horizon(self) -> Self:
+        if not len(self.cases) == len(self.controls) == len(self.horizons):
+            raise ValueError("cases and controls need one count for each horizon")
+        return self
 
     @classmethod
-    def of(cls, overview: Overview) -> Self:
+    def of(cls, overview: Overview, horizons: Sequence[int]) -> Self:
         centre = overview.scores / overview.scans
         return cls(
             scans=int(overview.scans),
             centre=float(centre),
             spread=max(overview.squares / overview.scans - centre**2, 1e-8) ** 0.5,
             converting=int(overview.converting),
+            horizons=tuple(horizons),
             cases=overview.cases.tolist(),
             controls=overview.controls.tolist(),
         )
@@ -75,12 +83,12 @@ class Layout(Record):
         count, months = {
             "scans": (768, FINEST_MONTHS) if self.scans < FEW_SCANS else (384, FINEST_MONTHS[::2]),
             "eyes": (256, FINE_MONTHS),
-            "replicates": (32, COARSE_MONTHS),
+            "replicates": (32, np.union1d(COARSE_MONTHS, self.horizons)),
         }[weighting]
         cuts = [*calibration.thresholds.values()]
         ranks = count if weighting == "replicates" else count * RANKING_EDGES
         by_time, by_score = self.edges(count, cuts), self.edges(ranks, cuts)
-        return _unchecked(by_time, months), _unchecked(by_score, np.array((0, *HORIZONS)))
+        return _unchecked(by_time, months), _unchecked(by_score, np.array((0, *self.horizons)))
 
     def shown(self, min_events: int) -> tuple[bool, Array]:
         """Whether enough patients stand behind the CcI, and behind each horizon's outcomes."""
@@ -109,8 +117,8 @@ class Tallies(Sums):
     def zeros(cls, layout: Layout, weighting: Weighting, calibration: Calibration) -> Self:
         by_time, by_score = layout.bins(weighting, calibration)
         (scores, times, _), ranks = by_time.shape, by_score.shape
-        early = int(by_time.time_bin(max(HORIZONS))) + 1
-        draws, horizons = REPLICATES if weighting == "replicates" else 1, len(HORIZONS)
+        early = int(by_time.time_bin(max(layout.horizons))) + 1
+        draws, horizons = REPLICATES if weighting == "replicates" else 1, len(layout.horizons)
         return cls(
             no_factors(draws, scores * times),
             no_factors(draws, times),
@@ -127,8 +135,8 @@ class Tallies(Sums):
         )
 
     def values(self, calibration: Calibration) -> Array:
-        """Return a total's metrics in the order of `evaluation.NAMES`, with one row a draw."""
-        thresholded = np.where([months in calibration.thresholds for months in HORIZONS], 1, np.nan)
+        """Return a total's metrics in the order of `evaluation.names`, with one row a draw."""
+        thresholded = [1 if m in calibration.thresholds else np.nan for m in calibration.horizons]
         fractions = (
             (self.concordant, self.comparable),
             (self.ranked, self.compared),
@@ -147,14 +155,14 @@ def tally(
     """Return one draw's fields of `Tallies`, from a site's tables on `Layout.bins`."""
     has_cindex, has_horizon = shown
     ranked, classified, compared, means = [], [], [], []
-    for months, is_shown in zip(HORIZONS, has_horizon, strict=True):
+    for months, is_shown in zip(calibration.horizons, has_horizon, strict=True):
         outcomes = is_shown * np.array(by_score.outcomes_at(months))
         below = np.searchsorted(by_score.bins.scores, calibration.thresholds.get(months, np.inf))
         sides = [part.sum(axis=1) for part in np.split(outcomes, [below + 1], axis=1)]
         ranked.append(metrics.ranked_pairs(*outcomes))
         classified.append(metrics.ranked_pairs(*np.transpose(sides)))
         compared.append(outcomes.sum(axis=1, keepdims=True))
-        forecast = calibration.curves.probability(by_time.bins.centres, months)
+        forecast = calibration.forecast(by_time.bins.centres, months)
         brier = metrics.brier_score(by_time, months, forecast) if is_shown else np.nan
         observed = metrics.observed_rate(by_time, months) if is_shown else np.nan
         means.append((brier, metrics.predicted_rate(by_time, forecast), observed))
@@ -166,14 +174,14 @@ def tally(
         "classified": factors(*np.swapaxes(classified, 0, 1)),
         "compared": factors(*np.swapaxes(compared, 0, 1)),
         "means": np.stack([weights * np.nan_to_num(means).T, weights])[..., None],
-        **_weighted_pairs(by_time, has_horizon[:, None]),
+        **_weighted_pairs(by_time, calibration.horizons, has_horizon[:, None]),
     }
 
 
-def _weighted_pairs(table: Table, shown: Array) -> dict[str, Array]:
+def _weighted_pairs(table: Table, horizons: Sequence[int], shown: Array) -> dict[str, Array]:
     """The pairs that are weighted for censoring. Each site estimates its own censoring."""
-    cases, controls = np.swapaxes([metrics.weighted_outcomes(table, m) for m in HORIZONS], 0, 1)
-    concordant, comparable = metrics.uno_pairs(table, HORIZONS)
+    cases, controls = np.swapaxes([metrics.weighted_outcomes(table, m) for m in horizons], 0, 1)
+    concordant, comparable = metrics.uno_pairs(table, horizons)
     pairs = {
         "weighted_ranked": np.transpose(metrics.ranked_pairs(cases.T, controls.T), (0, 2, 1)),
         "weighted_compared": np.sum([cases, controls], axis=2, keepdims=True),

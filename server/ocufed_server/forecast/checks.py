@@ -25,6 +25,7 @@ def with_norms(federation: Federation, progress: Progress, weights: Weights) -> 
         return weights
     assert progress.metadata
     fields = progress.request_fields() | {"left_out": ()}  # norms need no outcomes
+    fields["covariates"] = progress.metadata.covariates
     request = SumNorms(curves=progress.metadata.calibration.curves, **fields)
     norms = Norms.of(federation.ask(request, weights.attach(weights.best)).sums)
     return replace(weights, norms=norms.flat()) if norms else weights

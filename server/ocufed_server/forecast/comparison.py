@@ -7,10 +7,9 @@ from typing import Literal
 import numpy as np
 
 from ocufed.errors import UserError
-from ocufed.forecast.evaluation import NAMES, critical_value, standard_errors
+from ocufed.forecast.evaluation import critical_value, names, standard_errors
 from ocufed.forecast.model import Model
 from ocufed.forecast.requests import Resample, Tabulate
-from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Federation, digest
 from ocufed.records import Record
 from ocufed.splits import Split
@@ -55,15 +54,22 @@ def paired_differences(
 ) -> Differences | None:
     """Score both models on the same patients. None if no site has enough of them.
 
-    Both get the same perturbed weights, so their replicates' differences show the error.
+    Both get the same perturbed weights, so their replicates' differences show the error. The
+    horizons are the first model's.
     """
+    horizons = models[0].metadata.calibration.horizons
+    calibrations = [model.metadata.calibration.changed(horizons=horizons) for model in models]
     scorings = [
         Scoring(
             federation,
             model.network.attachments(),
-            {"round": 0, "metadata": model.metadata.changed(split=split), "part": part},
+            {
+                "round": 0,
+                "metadata": model.metadata.changed(split=split, calibration=calibration),
+                "part": part,
+            },
         )
-        for model in models
+        for model, calibration in zip(models, calibrations, strict=True)
     ]
     name = _pair_name(scorings)
     layouts = [layout for each in scorings if (layout := each.layout()[0])]
@@ -83,14 +89,18 @@ def paired_differences(
         raise UserError(f"{UNSTEADY} Run again when they are steady.")
 
     (first, first_replicates), (second, second_replicates) = (
-        [total.sums.values(model.metadata.calibration) for total in pair]
-        for model, pair in zip(models, totals, strict=True)
+        [total.sums.values(calibration) for total in pair]
+        for calibration, pair in zip(calibrations, totals, strict=True)
     )
     scans = totals[0][0]
     errors = standard_errors(second_replicates - first_replicates)
     margins = critical_value(scans.sums, layouts[0]) * errors
     found = dict(
-        zip(NAMES, map(_difference, first[0], second[0], margins, strict=True), strict=True)
+        zip(
+            names(horizons),
+            map(_difference, first[0], second[0], margins, strict=True),
+            strict=True,
+        )
     )
     return Differences.model_validate(
         {
@@ -98,7 +108,7 @@ def paired_differences(
             "patients": int(scans.sums.patients),
             "converters": int(scans.sums.converters) or None,
             "cindex": found["cindex"],
-            **{name: {m: found[f"{name}.{m}"] for m in HORIZONS} for name in COMPARED},
+            **{name: {m: found[f"{name}.{m}"] for m in horizons} for name in COMPARED},
         }
     )
 

@@ -8,7 +8,6 @@ from scipy.special import logit
 from ocufed.forecast.calibration import Calibration
 from ocufed.forecast.requests import CURVE_EDGES, CurveSteps
 from ocufed.forecast.tallies import Layout
-from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Array
 from ocufed.records import Record
 
@@ -28,18 +27,23 @@ def net_benefit(sensitivity: Array | float, false_alarms: Array | float, rate: f
     return sensitivity * rate - false_alarms * (1 - rate) * THRESHOLDS / (1 - THRESHOLDS)
 
 
+def share_above(cuts: Array, edges: Array, counts: Array) -> Array:
+    """The share of a histogram that lies above each cut."""
+    return 1 - np.interp(cuts, edges, counts.cumsum()[:-1] / counts.sum(), 0, 1)
+
+
 def decision_curves(
     steps: CurveSteps, layout: Layout, calibration: Calibration, rates: Mapping[int, float | None]
 ) -> dict[int, list[NetBenefit]]:
     """Return a curve for each horizon that has an ROC curve and an observed rate in `rates`."""
     curves, edges = {}, layout.edges(CURVE_EDGES)
-    for months, cases, controls in zip(HORIZONS, steps.cases, steps.controls, strict=True):
-        if (rate := rates[months]) is None or not (cases.any() and controls.any()):
+    for months, cases, controls in zip(rates, steps.cases, steps.controls, strict=True):
+        rate = rates[months]
+        if rate is None or not (cases.any() and controls.any() and calibration.reaches(months)):
             continue
         forecasts = calibration.curves.log_odds(edges, months)
         sensitivity, false_alarms = (
-            1 - np.interp(logit(THRESHOLDS), forecasts, each.cumsum()[:-1] / each.sum(), 0, 1)
-            for each in (cases, controls)
+            share_above(logit(THRESHOLDS), forecasts, each) for each in (cases, controls)
         )
         model, treat_all = net_benefit(sensitivity, false_alarms, rate), net_benefit(1, 1, rate)
         curves[months] = [

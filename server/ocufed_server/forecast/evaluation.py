@@ -1,6 +1,7 @@
 """Scoring a forecast model across the sites, from their sums."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import ndtr, ndtri
 
 from ocufed.forecast.calibration import RISK_GROUPS
+from ocufed.forecast.covariates import Effect
 from ocufed.forecast.evaluation import ForecastMetrics
 from ocufed.forecast.model import Model
 from ocufed.forecast.requests import (
@@ -16,10 +18,11 @@ from ocufed.forecast.requests import (
     DrawCurves,
     ScorePrivately,
 )
-from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Array, Federation
 from ocufed.records import Record
+from ocufed_server.forecast.comparison import Difference, paired_differences
 from ocufed_server.forecast.decision_curves import NetBenefit, decision_curves
+from ocufed_server.forecast.enrichment import Enrichment, forecast_enrichment, observed_enrichment
 from ocufed_server.forecast.pooling import Scoring
 
 FORECAST_BANDS = (0.02, 0.1, 0.25, 0.5)
@@ -57,10 +60,12 @@ def kaplan_meier_by_group(steps: CurveSteps) -> dict[str, KaplanMeier]:
     return curves
 
 
-def calibration_by_horizon(steps: CurveSteps) -> dict[int, list[CalibrationPoint]]:
+def calibration_by_horizon(
+    steps: CurveSteps, horizons: Sequence[int]
+) -> dict[int, list[CalibrationPoint]]:
     """Compare forecast and observed rates in bands. A step lies in the band of its mean."""
     points = {}
-    for months, *sums in zip(HORIZONS, steps.scans, steps.predicted, steps.observed, strict=True):
+    for months, *sums in zip(horizons, steps.scans, steps.predicted, steps.observed, strict=True):
         band = np.searchsorted(FORECAST_BANDS, sums[1] / sums[0].clip(1))
         points[months] = [
             CalibrationPoint(scans=round(n), predicted=predicted / n, observed=observed / n)
@@ -75,7 +80,7 @@ def roc_by_horizon(
 ) -> dict[int, list[tuple[float, float]]]:
     """False and true positive rates at the edges of the score bins."""
     curves = {}
-    for months, cases, controls in zip(HORIZONS, steps.cases, steps.controls, strict=True):
+    for months, cases, controls in zip(aurocs, steps.cases, steps.controls, strict=True):
         counts = np.column_stack([controls, cases])[cases + controls > 0][::-1]
         if counts.sum(axis=0).all():
             false, true = np.pad(counts.cumsum(axis=0) / counts.sum(axis=0), ((1, 0), (0, 0))).T
@@ -97,16 +102,27 @@ def _with_area(false: Array, true: Array, area: float) -> Array:
     return moved(minimize_scalar(misfit, bounds=(-3, 3)).x)
 
 
+class CovariateResults(Record):
+    effects: tuple[Effect, ...]  # on the development patients
+    unused: tuple[str, ...]  # no site has enough patients with them
+    # The CcI of the covariates alone, and then with the images, on the patients that are scored.
+    image_gain: Difference | None = None
+
+
 class Evaluation(Record):
     """The forecast's part of metrics.json."""
 
     part: str
+    endpoint: str | None = None  # None in files from before this was recorded
+    follow_up: int | None = None  # the months up to which the model gives forecasts
     pooled: ForecastMetrics
     sites: dict[str, ForecastMetrics]
     roc: dict[int, list[tuple[float, float]]] = {}
     calibration: dict[int, list[CalibrationPoint]] = {}
     kaplan_meier: dict[str, KaplanMeier] = {}
     decision_curves: dict[int, list[NetBenefit]] = {}
+    enrichment: dict[int, list[Enrichment]] = {}
+    covariates: CovariateResults | None = None
     subgroups: dict[str, dict[str, ForecastMetrics]] = {}  # by column, then by value
     external: dict[str, ForecastMetrics] = {}  # on all patients of a site that did not train
     # For each site that was left out in turn, the file of the model that `external` is about.
@@ -126,22 +142,43 @@ def evaluate(
     scoring, columns = Scoring(federation, weights, fields), [e.lower() for e in subgroups]
     private = federation.ask(ScorePrivately(**fields), weights).releases
     layout, answered = scoring.layout()
-    sites = dict.fromkeys(answered, ForecastMetrics.absent(f"The site has {TOO_FEW}."))
+    sites = dict.fromkeys(
+        answered, ForecastMetrics.absent(f"The site has {TOO_FEW}.", scoring.horizons)
+    )
+    calibration, joined = metadata.calibration, metadata.covariates
+    about_model: dict[str, Any] = {
+        "part": part,
+        "endpoint": metadata.event,
+        "follow_up": calibration.support and calibration.support.follow_up,
+        "enrichment": forecast_enrichment(calibration),
+        "covariates": joined and CovariateResults(effects=joined.effects, unused=joined.unused),
+    }
     if not layout:
         which = " without differential privacy" if private else ""
-        absent = ForecastMetrics.absent(f"Each site{which} has {TOO_FEW}.")
+        absent = ForecastMetrics.absent(f"Each site{which} has {TOO_FEW}.", scoring.horizons)
         empty: dict[str, Any] = {column: {} for column in columns}
-        return Evaluation(part=part, pooled=absent, sites=sites | dict(private), subgroups=empty)
+        return Evaluation(
+            pooled=absent, sites=sites | dict(private), subgroups=empty, **about_model
+        )
 
     pooled, own = scoring.metrics(layout)
     steps = federation.ask(DrawCurves(layout=layout, **fields), weights).sums
+    about_model["enrichment"] |= observed_enrichment(
+        steps, layout, calibration, pooled.observed_rate
+    )
+    if joined and joined.covariates:
+        alone = replace(model, metadata=metadata.changed(covariates=joined.alone(), adjustments={}))
+        gain = paired_differences(federation, [alone, model], metadata.split, part)
+        about_model["covariates"] = about_model["covariates"].changed(
+            image_gain=gain and gain.cindex
+        )
     return Evaluation(
-        part=part,
         pooled=pooled,
         sites=dict(sorted({**sites, **own, **private}.items())),
         roc=roc_by_horizon(steps, pooled.auroc),
-        calibration=calibration_by_horizon(steps),
+        calibration=calibration_by_horizon(steps, scoring.horizons),
         kaplan_meier=kaplan_meier_by_group(steps),
-        decision_curves=decision_curves(steps, layout, metadata.calibration, pooled.observed_rate),
+        decision_curves=decision_curves(steps, layout, calibration, pooled.observed_rate),
         subgroups={column: scoring.by_subgroup(column) for column in columns},
+        **about_model,
     )

@@ -31,8 +31,10 @@ def score_externally(
         return {}
     request = ScoreExternally(round=round, metadata=model.metadata, sites=sorted(sites))
     total = federation.ask(request, model.network.attachments())
-    too_few = ForecastMetrics.absent(f"The site has {TOO_FEW}.")
-    away = ForecastMetrics.absent("The site did not answer. Run again when it is connected.")
+    too_few = ForecastMetrics.absent(f"The site has {TOO_FEW}.", request.horizons)
+    away = ForecastMetrics.absent(
+        "The site did not answer. Run again when it is connected.", request.horizons
+    )
     return {
         site: total.releases.get(site, too_few if site in total.sites else away)
         for site in request.sites
@@ -104,7 +106,8 @@ def leave_each_site_out(
             other = train_without(site, folder / folds / site)
         except NotTrainable as error:
             note(f"No model can be trained without {site}. {error}")
-            external[site] = ForecastMetrics.absent(f"No model is without it. {error}"[:300])
+            reason = f"No model is without it. {error}"[:300]
+            external[site] = ForecastMetrics.absent(reason, evaluation.pooled.horizons)
             continue
         files[site] = (folds / site / MODEL_FILE).as_posix()
         write_atomically(folder / files[site], other.to_bytes())

@@ -26,10 +26,14 @@ class Scoring:
     weights: Attachments
     fields: Mapping[str, Any]
 
+    @property
+    def horizons(self) -> tuple[int, ...]:
+        return self.fields["metadata"].calibration.horizons
+
     def layout(self) -> tuple[Layout | None, tuple[str, ...]]:
         """Return the bins, or None if no site has enough patients, and the sites that answered."""
         located = self.federation.ask(LocateScores(**self.fields), self.weights)
-        return Layout.of(located.sums) if located.sums.scans else None, located.sites
+        return Layout.of(located.sums, self.horizons) if located.sums.scans else None, located.sites
 
     def metrics(self, layout: Layout) -> tuple[ForecastMetrics, Mapping[str, ForecastMetrics]]:
         """Return the pooled metrics, and each site's own."""
@@ -45,7 +49,8 @@ class Scoring:
             request = FitCalibration(coefficients=coefficients.ravel().tolist(), **fields)
             return ask(request, weights).sums
 
-        fit, calibration = fit_calibration(derivatives_at), self.fields["metadata"].calibration
+        fit = fit_calibration(derivatives_at, len(self.horizons))
+        calibration = self.fields["metadata"].calibration
         pooled = summarise(scans.sums, eyes.sums, replicates.sums, fit, layout, calibration)
         if not is_steady:
             reasons = pooled.reasons | {"intervals.cindex": UNSTEADY}
@@ -63,6 +68,8 @@ class Scoring:
             )
             layout, _ = some.layout()
             found[value] = (
-                some.metrics(layout)[0] if layout else ForecastMetrics.absent(SMALL_SUBGROUP)
+                some.metrics(layout)[0]
+                if layout
+                else ForecastMetrics.absent(SMALL_SUBGROUP, self.horizons)
             )
         return found

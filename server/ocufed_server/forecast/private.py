@@ -1,6 +1,8 @@
 """Training and calibrating on the noised sums of sites with differential privacy."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
@@ -13,6 +15,8 @@ from ocufed.forecast.calibration import Calibration, calibrate
 from ocufed.forecast.drusen import DRUSEN_MEASURES
 from ocufed.forecast.model import hyperplane
 from ocufed.forecast.requests import (
+    EVENTS_SUM,
+    SCANS_SUM,
     STANDARD_SCORES,
     EventCounts,
     Gradients,
@@ -37,6 +41,8 @@ FEWEST_EVENTS = 3  # in each span, whatever the noise says
 SLOPES = 0.3, 1.5  # of the log odds, by standard score
 CLEAR_OF_NOISE = 2.5  # standard deviations
 BELL_WIDTH = 1.1  # in standard scores
+LEAST_EXPOSURE = 0.1  # in a span that counts as followed, as a share of the first span's
+SCANS_A_CONVERTER = 4  # in the two years before its conversion
 
 
 def private_rounds(progress: Progress) -> int:
@@ -108,22 +114,40 @@ def _unit(vector: Array) -> Array:
 
 
 def private_calibration(
-    federation: Federation, progress: Progress, weights: Attachments
+    federation: Federation,
+    weights: Attachments,
+    fields: Mapping[str, Any],
+    horizons: tuple[int, ...],
 ) -> Calibration:
-    spreads = federation.ask(MeasureSpread(**progress.request_fields()), weights).sums
+    spreads = federation.ask(MeasureSpread(**fields), weights).sums
     spread = float(np.clip(spreads.distance / max(spreads.sites, 1), 0.1, 30))
-    outcomes = federation.ask(SumOutcomes(spread=spread, **progress.request_fields()), weights).sums
+    request = SumOutcomes(spread=spread, horizons=horizons, **fields)
+    outcomes = federation.ask(request, weights).sums
     if not outcomes.sites:
         raise UserError(
             "No site with outcomes and privacy budget is answering, so the model can't be "
             "calibrated. Run again when one is back."
         )
     # Other models keep the table that they had, so that their stored evaluations are still found.
-    smooth = progress.architecture == DRUSEN_MEASURES
-    return calibrate(likely_table(outcomes, spread, smooth))
+    table = likely_table(outcomes, spread, request.architecture == DRUSEN_MEASURES, request.ends)
+    is_followed = outcomes.exposure >= LEAST_EXPOSURE * max(outcomes.exposure[0], 0)
+    follow_up = request.ends[np.argmin([*is_followed[1:], False])]
+    calibration = calibrate(table, horizons=horizons)
+    return calibration.with_support(table, _converters_worth(outcomes), follow_up)
 
 
-def likely_table(outcomes: EventCounts, spread: float, smooth: bool = False) -> Table:
+def _converters_worth(outcomes: EventCounts) -> float:
+    """The converting eyes whose exact count would be as precise as the noised one."""
+    (bound, share), (scans_bound, scans_share) = EVENTS_SUM, SCANS_SUM
+    each = outcomes.variance * (bound / scans_bound) ** 2 * scans_share / share
+    noise = each * ((np.diff(HORIZONS, prepend=0) / 6) ** 2).sum()
+    events = max(outcomes.events[: len(HORIZONS)].sum(), 1)
+    return float(1 / (SCANS_A_CONVERTER / events + noise / events**2))
+
+
+def likely_table(
+    outcomes: EventCounts, spread: float, smooth: bool = False, ends: Sequence[int] = HORIZONS
+) -> Table:
     """Estimate a count table from noised counts, with log odds that are linear in the score.
 
     The table has no converted scans, since fixed features can't tell those from the rest. Within
@@ -132,7 +156,7 @@ def likely_table(outcomes: EventCounts, spread: float, smooth: bool = False) -> 
     edges = np.linspace(
         STANDARD_SCORES[0] - 0.5, STANDARD_SCORES[-1] + 0.5, STEPS * len(STANDARD_SCORES) + 1
     )
-    bins = Bins.of(spread * edges, np.array((0, *HORIZONS)))
+    bins = Bins.of(spread * edges, np.array((0, *ends)))
     scores = bins.centres / spread
     counted = likely_counts(outcomes).clip(1)
     scans = np.repeat(counted / STEPS, STEPS)
@@ -142,7 +166,8 @@ def likely_table(outcomes: EventCounts, spread: float, smooth: bool = False) -> 
 
     events = outcomes.events.clip(FEWEST_EVENTS)
     rates = -np.expm1(-np.cumsum(events / np.maximum(outcomes.exposure, 3 * events)))
-    slope = _slope(scores, scans, rates[-1], outcomes.event_scores[0] / events.sum())
+    early = len(HORIZONS)  # the spans whose scores are summed
+    slope = _slope(scores, scans, rates[early - 1], outcomes.event_scores[0] / events[:early].sum())
     within = np.column_stack([_with_mean(slope * scores, scans, rate) for rate in rates])
 
     counts = np.zeros(bins.shape)

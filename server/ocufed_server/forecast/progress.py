@@ -24,6 +24,7 @@ from ocufed.tensor_files import Format
 from ocufed_server.results.earlier import CHECKPOINT_FILE
 
 CHECKPOINT = Format("checkpoint", version=4, checked_since=3)
+ADJUSTABLE = ("rounds", "subgroups", "covariates", "endpoint", "horizons")
 
 
 class NotTrainable(UserError):
@@ -77,6 +78,7 @@ class Origin(Record):
 
     sha256: str
     sites: tuple[str, ...] | None  # that it had learnt from, if it says so
+    metadata: ForecastMetadata | None = added_later(None)
 
 
 class Progress(Record):
@@ -145,7 +147,7 @@ def save_checkpoint(folder: Path, progress: Progress, weights: Weights) -> None:
 def load_checkpoint(folder: Path, settings: StudySettings) -> tuple[Progress, Weights] | None:
     """Read the checkpoint, or return None for a new study.
 
-    Of the forecast's settings, only `rounds` and `subgroups` may differ from those it began with.
+    Of the forecast's settings, only those in ADJUSTABLE may differ from those it began with.
     """
     file = folder / CHECKPOINT_FILE
     if not file.exists():
@@ -199,6 +201,6 @@ def _fixed(settings: StudySettings) -> dict[str, Any]:
     free = {"federation", "forecast", "screening", "tasks", "preset", "description"}
     free |= {"encoder_weights", "start_from"}  # read once, and may move with the study's folder
     free |= {"external_sites", "leave_one_site_out"}
-    fixed = (each for each in settings.forecast if each[0] not in ("rounds", "subgroups"))
+    fixed = (each for each in settings.forecast if each[0] not in ADJUSTABLE)
     forecast = {f"forecast.{key}": value for key, value in fixed}
     return settings.model_dump(exclude=free) | forecast

@@ -6,14 +6,12 @@ from pathlib import Path
 
 from ocufed.errors import UserError
 from ocufed.experiments import file_digest
-from ocufed.forecast.calibration import Calibration, calibrate
 from ocufed.forecast.drusen import DRUSEN_MEASURES
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.forecast.model import Model, Network, load_model
 from ocufed.forecast.norms import Norms
-from ocufed.forecast.requests import Adjust, Census, DescribeAdaptation, TakeCensus, Validate
-from ocufed.forecast.tables import TRAINING_BINS, Table
-from ocufed.messages import Attachments, Federation, Release, Total
+from ocufed.forecast.requests import Census, TakeCensus
+from ocufed.messages import Federation, Release, Total
 from ocufed.model.file import Section, read_sections
 from ocufed.model.network import flatten
 from ocufed.scans import PREPARATION_VERSION, Modality
@@ -30,7 +28,8 @@ from ocufed_server.forecast.external import (
     leave_each_site_out,
     require_unseen,
 )
-from ocufed_server.forecast.private import private_calibration, private_round, private_rounds
+from ocufed_server.forecast.finishing import finished
+from ocufed_server.forecast.private import private_round, private_rounds
 from ocufed_server.forecast.progress import (
     NotTrainable,
     Origin,
@@ -48,8 +47,6 @@ from ocufed_server.results.metrics import Metrics, Training
 from ocufed_server.results.report import ReportSection
 from ocufed_server.strategy import Strategy
 from ocufed_server.subsets import Without, answering_sites
-
-ENOUGH_CONVERTERS = 50  # for validation patients to calibrate the model alone
 
 
 class ForecastStrategy(Strategy):
@@ -218,7 +215,9 @@ def start(federation: Federation, settings: StudySettings) -> tuple[Progress, We
     if file := settings.start_from:
         model = load_model(file)
         _require_models_split(settings.split, model.metadata.split, file)
-        origin = Origin(sha256=file_digest(file), sites=model.metadata.sites)
+        origin = Origin(
+            sha256=file_digest(file), sites=model.metadata.sites, metadata=model.metadata
+        )
     counted = _census(federation, settings)
     if reason := _why_not_trainable(counted, inherits=bool(model)):
         raise NotTrainable(reason)
@@ -277,60 +276,3 @@ def pretrained_network(settings: StudySettings, private: bool = False) -> Networ
         drusen_weight=config.drusen_weight if config.modality == "oct" else 0,
     )
     return tried(Network, architecture, encoder)
-
-
-def finished(federation: Federation, progress: Progress, weights: Weights) -> Progress:
-    """Calibrate the best round and fit its adjustments. Existing metadata only gains new sites."""
-    best, known = weights.attach(weights.best), progress.metadata
-    inherited = None if progress.labelled else progress.reference.calibration
-    calibration = known.calibration if known else inherited
-    calibration = calibration or _calibrated(federation, progress, best)
-    before = calibration
-    is_adapted = (
-        progress.reference.round != progress.best.round and not progress.architecture.private
-    )
-    if is_adapted:
-        before = inherited or _calibrated(federation, progress, weights.attach(weights.reference))
-
-    request = Adjust(
-        curves=calibration.curves,
-        reference_curves=before.curves,
-        had_outcomes=progress.labelled,
-        **progress.request_fields(),
-    )
-    both = {**best, "reference": weights.reference}
-    releases = federation.ask(request, both).releases
-    adjustments = dict(known.adjustments if known else {})
-    for site, release in releases.items():
-        adjustments[site] = release.by_scanner | adjustments.get(site, {})
-    metadata = ForecastMetadata(
-        architecture=progress.architecture,
-        split=progress.settings.split,
-        calibration=calibration,
-        adjustments=adjustments,
-    )
-    changes = DescribeAdaptation(
-        round=len(progress.rounds), metadata=metadata, reference_curves=before.curves
-    )
-    adaptation = federation.ask(changes, both).releases if is_adapted else {}
-    return progress.changed(metadata=metadata, adaptation=progress.adaptation | dict(adaptation))
-
-
-def _calibrated(federation: Federation, progress: Progress, weights: Attachments) -> Calibration:
-    if progress.architecture.private:
-        return private_calibration(federation, progress, weights)
-    validation = federation.ask(Validate(**progress.request_fields()), weights).sums
-    table = Table(TRAINING_BINS, validation.scans)
-    if validation.converters >= ENOUGH_CONVERTERS:
-        return calibrate(table)
-    training = federation.ask(Validate(part="training", **progress.request_fields()), weights).sums
-    if not validation.converters + training.converters:
-        if section := _inherited(progress.settings):
-            note("No site has enough outcomes to calibrate on, so the first model's curves stay.")
-            return section.header_as(ForecastMetadata).calibration
-        raise NotTrainable(
-            "The model can't be calibrated. No site is answering that has a conversion, and "
-            "outcomes for its minimum of patients (10 by default) outside the test patients. Run "
-            "again when one is back, add patients, or lower 'split.test' in study.yaml."
-        )
-    return calibrate(table, Table(TRAINING_BINS, training.scans))

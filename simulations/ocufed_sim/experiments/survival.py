@@ -10,10 +10,10 @@ import pandas as pd
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from ocufed.forecast.calibration import calibrate
-from ocufed.forecast.evaluation import NAMES
+from ocufed.forecast.evaluation import names
 from ocufed.forecast.tables import TRAINING_BINS
 from ocufed.forecast.tallies import Layout, Overview, Tallies
-from ocufed.forecast.time import DAYS_A_MONTH
+from ocufed.forecast.time import DAYS_A_MONTH, HORIZONS
 from ocufed.messages import Array
 from ocufed.products import opened
 from ocufed.splits import Split, patient_hash
@@ -50,15 +50,10 @@ class Study:
 
 def run_survival(folder: Path, out: Path) -> None:
     pbc, brca = _read_pbc(folder / "pbcseq.csv"), _read_brca(folder / "tcga_brca.csv")
-    cox = Scored(pbc.visits, _out_of_fold(pbc, _cox_scores))
-    ours = Scored(pbc.visits, _out_of_fold(pbc, _our_scores))
     methods = markdown_table(
-        f"{pbc.name}: {FOLDS} folds by patient, every visit scored once",
-        ("method", "CcI", "less Cox's (95% interval)"),
-        [
-            ("Cox model, pooled", f"{cindex(cox):.3f}", ""),
-            (f"ours, {PBC_SITES} sites", f"{cindex(ours):.3f}", paired_difference([ours], [cox])),
-        ],
+        f"CcI in {FOLDS} folds by patient, with every visit scored once",
+        ("table", "Cox model, pooled", "ours, federated", "ours less Cox's (95% interval)"),
+        [_beside_cox(study) for study in (pbc, brca)],
     )
     agreement = markdown_table(
         "Metrics from summed count tables, less the exact ones on the pooled rows",
@@ -66,6 +61,12 @@ def run_survival(folder: Path, out: Path) -> None:
         [(study.name, *(f"{gap:+.4f}" for gap in _gaps(study))) for study in (pbc, brca)],
     )
     publish([methods, agreement], out / "tables.md")
+
+
+def _beside_cox(study: Study) -> tuple[str, ...]:
+    cox, ours = (Scored(study.visits, _out_of_fold(study, e)) for e in (_cox_scores, _our_scores))
+    title = f"{study.name}, {len(np.unique(study.site))} sites"
+    return title, f"{cindex(cox):.3f}", f"{cindex(ours):.3f}", paired_difference([ours], [cox])
 
 
 def _read_pbc(file: Path) -> Study:
@@ -108,7 +109,7 @@ def _out_of_fold(study: Study, fit: Callable[[Study, Split], Array]) -> Array:
 
 
 def _our_scores(study: Study, split: Split) -> Array:
-    return federated_scores(study.standardised(split), study.visits, study.site, split)
+    return federated_scores(study.features, study.visits, study.site, split)
 
 
 def _cox_scores(study: Study, split: Split) -> Array:
@@ -125,9 +126,11 @@ def _gaps(study: Study) -> Iterator[float]:
     ]
     calibration = calibrate(Scored(visits, scores).table(TRAINING_BINS))
     sites = [site[~site.visits.converted] for site in sites]
-    layout = Layout.of(reduce(Overview.plus, (overview(site, DEFAULT_POLICY) for site in sites)))
+    overviews = (overview(site, HORIZONS, DEFAULT_POLICY) for site in sites)
+    layout = Layout.of(reduce(Overview.plus, overviews), HORIZONS)
     sums = (tallies(site, layout, "scans", calibration, DEFAULT_POLICY) for site in sites)
-    ours = dict(zip(NAMES, opened(reduce(Tallies.plus, sums)).values(calibration)[0], strict=True))
+    (values,) = opened(reduce(Tallies.plus, sums)).values(calibration)
+    ours = dict(zip(names(HORIZONS), values, strict=True))
     yield ours["cindex"] - harrells_cindex(scores, visits.days, visits.event)
 
     aurocs, accuracies = [], []

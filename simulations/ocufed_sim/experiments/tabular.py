@@ -1,56 +1,75 @@
-"""Our head and losses on a small network over table rows, trained by federated averaging."""
+"""The forecast's regression on covariates, for tables that have no images."""
 
-from functools import partial
+from functools import reduce
+from typing import Any, cast
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+import pandas as pd
 
-from ocufed.forecast.config import DEFAULT, LossWeights
-from ocufed.forecast.losses import total_loss
-from ocufed.forecast.model import ParallelHyperplanes
-from ocufed.messages import Array
-from ocufed.model.network import flatten, unflatten
+from ocufed.forecast.calibration import fit_curves
+from ocufed.forecast.covariates import CovariateModel
+from ocufed.forecast.drusen import DRUSEN_MEASURES
+from ocufed.forecast.tables import TRAINING_BINS, Table
+from ocufed.messages import Array, Attachments, Federation, Reply, Request, Sums, Total
 from ocufed.splits import Split
+from ocufed_client.forecast.adjustment import from_outcomes
+from ocufed_client.forecast.covariates import JoinedScorer
+from ocufed_client.forecast.regression import CovariateAnswers
 from ocufed_client.forecast.scores import Scored
-from ocufed_client.forecast.visits import PairSampler, Visits
-from ocufed_client.training import fit
-from ocufed_server.forecast.rounds import learning_rates
-from ocufed_sim.experiments.comparison import cindex
-
-HIDDEN = 32
-# Without the losses that are there to remove an eye's anatomy, which a table does not have.
-CONFIG = DEFAULT.model_copy(
-    update={"rounds": 20, "steps": 10, "pairs": 32, "learning_rate": 5e-3, "losses": LossWeights()}
-)
+from ocufed_client.forecast.validation import smooth_table
+from ocufed_client.forecast.visits import Visits
+from ocufed_client.privacy.gate import Gate
+from ocufed_client.privacy.settings import DEFAULT_POLICY
+from ocufed_server.forecast.covariates import fit_covariates
 
 
-def federated_scores(features: Array, visits: Visits, site: Array, split: Split) -> Array:
-    """A score for every row, from the best round on the validation patients."""
-    torch.manual_seed(0)
-    rng, inputs = np.random.default_rng(0), torch.from_numpy(features).float()
-    head = ParallelHyperplanes(HIDDEN)
-    network = nn.Sequential(nn.Linear(features.shape[1], HIDDEN), nn.GELU(), head)
-    weights: dict[str, Tensor] = dict(network.named_parameters())
-    samplers = [
-        PairSampler(visits[site == each].part(split, "training")) for each in np.unique(site)
-    ]
-    validation = visits.part(split, "validation")
+class TableSite:
+    """Answers under a default gate. It stands in for the scorer, with an image score of 0."""
 
-    def loss(sampler: PairSampler, rows: Array) -> Tensor:
-        risk = network(inputs[sampler.visits.key[rows]])
-        return total_loss(head, risk, sampler.describe(rows, risk.device), CONFIG.losses)
+    def __init__(self, features: pd.DataFrame, visits: Visits) -> None:
+        self._features, self._visits, self._gate = features, visits, Gate()
+        self._answers = CovariateAnswers(visits, self._first, cast(JoinedScorer, self), self._gate)
 
-    def local_weights(sampler: PairSampler, start: Array, round: int) -> Array:
-        unflatten(start, weights)
-        draw = partial(sampler.draw, CONFIG.pairs, rng)
-        fit(weights.values(), draw, partial(loss, sampler), learning_rates(CONFIG, round, 1))
-        return flatten(weights)
+    def answer(self, request: Request[Any, Any], weights: Attachments) -> Reply[Any, Any]:
+        if model := getattr(request, "covariates", None):
+            self.columns = standardised(self._features, model).__getitem__
+        return self._gate.answer(request, weights, self._answers.handlers(), {})
 
-    by_round = []
-    for round in range(1, CONFIG.rounds + 1):
-        start = flatten(weights)
-        updated = [local_weights(sampler, start, round) for sampler in samplers]
-        unflatten(np.average(updated, 0, [each.visits.eyes for each in samplers]), weights)
-        by_round.append(network(inputs).detach().double().numpy())
-    return max(by_round, key=lambda scores: cindex(Scored(validation, scores[validation.key])))
+    def image_scores(self, _: object, __: object, keys: Array) -> Array:
+        return np.zeros(len(keys))
+
+    def _first(self, column: str) -> dict[float, str]:
+        values = self._features[column].iloc[self._visits.key].set_axis(self._visits.patient_hash)
+        return dict(values.dropna().groupby(level=0).first().astype(float).astype(str).items())
+
+
+class TableSites:
+    """Adds up the sites' replies in this process."""
+
+    def __init__(self, sites: dict[str, TableSite]) -> None:
+        self._sites = sites
+
+    def ask(self, request: Request[Any, Any], weights: Attachments) -> Total[Any, Any]:
+        replies = {name: site.answer(request, weights) for name, site in self._sites.items()}
+        releases = {name: reply.release for name, reply in replies.items() if reply.release}
+        return Total(reduce(Sums.plus, (e.sums for e in replies.values())), (*replies,), releases)
+
+
+def standardised(features: pd.DataFrame, model: CovariateModel) -> Array:
+    columns = [e.standardised(features[e.name].to_numpy(float)) for e in model.covariates]
+    return np.hstack([np.empty((len(features), 0)), *columns])
+
+
+def federated_scores(features: pd.DataFrame, visits: Visits, site: Array, split: Split) -> Array:
+    """A score for every row: the regression's, plus the site's adjustment, as in a study."""
+    masks = {str(each): site == each for each in np.unique(site)}
+    sites = {name: TableSite(features, visits[mask]) for name, mask in masks.items()}
+    fields = {"round": 0, "architecture": DRUSEN_MEASURES, "split": split}
+    model = fit_covariates(cast(Federation, TableSites(sites)), [*features], {}, fields)
+    scores = model.joined(np.zeros(len(features)), standardised(features, model))
+
+    known = split.holds("development", visits.patient_hash) & ~visits.converted
+    scored = [Scored(visits, scores)[known & mask] for mask in masks.values()]
+    counts = sum(smooth_table(each, each[np.arange(0)], DEFAULT_POLICY) for each in scored)
+    curves = fit_curves(Table(TRAINING_BINS, np.asarray(counts)))
+    return scores + np.select([*masks.values()], [from_outcomes(e, curves).shift for e in scored])

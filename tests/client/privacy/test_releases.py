@@ -21,7 +21,7 @@ from ocufed_client.forecast.bounded_sums import (
     scanner_groups,
 )
 from ocufed_client.forecast.client import ForecastClient
-from ocufed_client.forecast.scores import Scorer
+from ocufed_client.forecast.covariates import JoinedScorer
 from ocufed_client.privacy import gaussian
 from ocufed_client.privacy.budget import Budget
 from ocufed_client.privacy.gate import Gate
@@ -78,6 +78,9 @@ def heard(sites, tmp_path_factory):
     write_images(folder / "both", {"oct/normal": 22, "oct/dme": 22})
     for name in ("scans", "outcomes.csv"):
         (folder / "both" / name).symlink_to(sites["vienna"] / name)
+    patients = sorted(each.name for each in sites["vienna"].glob("scans/*"))
+    rows = [f"{name},{60 + at},{'FM'[at % 2]}" for at, name in enumerate(patients)]
+    (folder / "both/patients.csv").write_text("\n".join(["patient_id,age,sex", *rows]))
     requests, responders = [], []
 
     class Listening:
@@ -95,6 +98,7 @@ def heard(sites, tmp_path_factory):
             "steps": 1,
             "pairs": 2,
             "subgroups": ["scanner"],
+            "covariates": ["age", "sex"],
         },
         screening={"size": 32, "rounds": 1, "steps": 1, "increments": [["oct/normal", "oct/dme"]]},
     )
@@ -149,9 +153,9 @@ def test_the_forecast_without_any_one_patient(heard, monkeypatch, tmp_path, labe
     requests = [each for each in requests if ".forecast." in type(each[0]).__module__]
     if labelled:  # the private study's requests first, while there is budget
         requests.sort(key=lambda each: "private=True" not in repr(each[0]))
-    scorer, tape = Scorer(responder.cohort.store, CPU), Tape(monkeypatch)
+    scorer, tape = JoinedScorer(responder.cohort.store, CPU), Tape(monkeypatch)
     scorer.read = lambda *given, read=scorer.read: read(*given[:5], keep=99)
-    monkeypatch.setattr("ocufed_client.forecast.client.Scorer", lambda *_: scorer)
+    monkeypatch.setattr("ocufed_client.forecast.client.JoinedScorer", lambda *_: scorer)
 
     def without(patient):
         eyes = tuple(eye for eye in responder.cohort.eyes if eye.patient_id != patient)
@@ -160,9 +164,8 @@ def test_the_forecast_without_any_one_patient(heard, monkeypatch, tmp_path, labe
             Budget(Privacy(epsilon=50), state, "forecast", 1),
             replace(responder.cohort, eyes=eyes),
         )
-        return answers(
-            ForecastClient(SiteData("both", CPU, cohort, labelled), Gate(budget=budget)), requests
-        )
+        site = SiteData("both", CPU, cohort, labelled, folder=responder.site.folder)
+        return answers(ForecastClient(site, Gate(budget=budget)), requests)
 
     whole = without(None)
     for patient in {eye.patient_id for eye in responder.cohort.eyes}:

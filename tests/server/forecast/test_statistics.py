@@ -127,7 +127,7 @@ def test_the_fit_finds_any_miscalibration(intercept, slope):
     logits = np.tile(np.linspace(-6, 2, 200), (len(HORIZONS), 1))
     truth = 1 / (1 + np.exp(-intercept - slope * logits))
     values, _ = fit_calibration(
-        lambda at: derivatives(at, logits, truth, 0 * truth + 1, np.arange(200))
+        lambda at: derivatives(at, logits, truth, 0 * truth + 1, np.arange(200)), len(HORIZONS)
     )
     assert values[1] == pytest.approx(slope, abs=1e-3)
     assert (1 / (1 + np.exp(-values[0, 0] - logits))).mean() == pytest.approx(
@@ -138,7 +138,7 @@ def test_the_fit_finds_any_miscalibration(intercept, slope):
 def test_forecasts_that_separate_the_outcomes_have_no_slope():
     logits = np.tile(np.linspace(-6, 2, 50), (len(HORIZONS), 1))
     given = logits, logits > 0, np.ones_like(logits), np.arange(50)
-    (intercepts, slopes), _ = fit_calibration(lambda at: derivatives(at, *given))
+    (intercepts, slopes), _ = fit_calibration(lambda at: derivatives(at, *given), len(HORIZONS))
     assert np.isfinite(intercepts).all() and np.isnan(slopes).all()
 
 

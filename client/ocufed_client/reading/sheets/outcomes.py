@@ -1,8 +1,8 @@
-"""Reads the outcome sheet: when each eye converted, or was last seen free of late AMD."""
+"""Reads the outcome sheet: when each eye converted, met a competing event, or was last seen."""
 
 import datetime
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ocufed.errors import UserError
@@ -13,6 +13,7 @@ from ocufed_client.reading.sheets.table import Column, Problems, Row, bare, read
 from ocufed_client.site import ColumnNames, SiteSettings
 
 CONVERSION, LAST_VISIT, FLAG = "conversion_date", "last_visit_date", "converted"
+COMPETING = "competing_date"
 FLAGS = {"yes": True, "y": True, "true": True, "1": True}
 FLAGS |= {"no": False, "n": False, "false": False, "0": False}
 FEW_ROWS = 10  # this many rows without scans don't suggest that the ids were re-coded
@@ -21,7 +22,9 @@ FEW_ROWS = 10  # this many rows without scans don't suggest that the ids were re
 @dataclass(frozen=True)
 class Outcome:
     converted: bool
-    date: datetime.date  # of the conversion, or of the last visit known to be free of late AMD
+    date: datetime.date  # of the conversion, the competing event, or else the last visit
+    # Whether an event that rules conversion out came first. A site's data version hashes the repr.
+    competing: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,8 @@ def read_outcomes(
     table = read_table(path, _columns(settings.columns), settings.worksheet)
     rows = table.rows
     used, unmatched = match_eyes(path, rows, eyes, scan_days, both_allowed=False)
-    dates = read_dates(path, rows, used, (CONVERSION, LAST_VISIT), scan_days, settings.date_order)
+    dated = CONVERSION, LAST_VISIT, COMPETING
+    dates = read_dates(path, rows, used, dated, scan_days, settings.date_order)
     latest = _latest_allowed_day(scan_days)
     problems = Problems(path)
     outcomes: dict[EyeId, Outcome] = {}
@@ -57,9 +61,10 @@ def read_outcomes(
             earlier = places[match.eye]
             problems.add(number, f"row {earlier} gives this eye another outcome. Keep one of them.")
     problems.raise_if_any()
-    entries = [
+    entries = [  # a competing event, such as a death, need not lie near a scan
         Entry(row, eye, outcomes[eye].converted, outcomes[eye].date, dates.get((row, LAST_VISIT)))
         for eye, row in places.items()
+        if not outcomes[eye].competing
     ]
     found = disagreements(entries, {row.meant for row in unmatched if row.meant}, eyes)
     if certain := [one.text for one in found if one.is_certain]:
@@ -92,10 +97,16 @@ def _refuse_other_coding(sheet: OutcomeSheet, eyes: EyeDays) -> None:
 def _columns(names: ColumnNames) -> list[Column]:
     conversion = (CONVERSION, "date of conversion")
     last_visit = (LAST_VISIT, "date of last visit", "last visit")
+    competing = (COMPETING, "date of competing event", "competing event date")
     return [
         *eye_columns(names),
         Column(CONVERSION, (names.conversion_date,) if names.conversion_date else conversion),
         Column(LAST_VISIT, (names.last_visit_date,) if names.last_visit_date else last_visit),
+        Column(
+            COMPETING,
+            (names.competing_date,) if names.competing_date else competing,
+            required=bool(names.competing_date),
+        ),
         Column(FLAG, (FLAG,), required=False, cross_check=True),
     ]
 
@@ -115,6 +126,9 @@ def _outcome(row: Row, dates: Dates, latest: datetime.date) -> Outcome | str:
         return (
             f"'{FLAG}' and {CONVERSION} disagree. Give that date for converted eyes, and no others."
         )
+    competing = dates.get((row.number, COMPETING))
+    if competes := bool(competing and not (converted and date and date <= competing)):
+        converted, date = False, competing
     if date is None:
         return (
             f"it has neither a {CONVERSION} nor a {LAST_VISIT}. "
@@ -122,4 +136,4 @@ def _outcome(row: Row, dates: Dates, latest: datetime.date) -> Outcome | str:
         )
     if date > latest:
         return f"{date} is in the future. Give the date of a visit that has taken place."
-    return Outcome(converted, date)
+    return Outcome(converted, date, competes)

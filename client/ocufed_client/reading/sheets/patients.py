@@ -1,6 +1,7 @@
 """Reads patients.csv, which has one row for each patient, with covariates such as age and sex."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ocufed.errors import UserError
@@ -21,10 +22,16 @@ SEXES = {
 }
 OLDEST = 120
 LONGEST_VALUE = 200
+NUMBER = re.compile(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE](-\d{1,3}|\+?0?\d))?", re.ASCII)
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 def read_covariate(
-    path: Path, names: ColumnNames, column: str, patient_ids: Collection[str]
+    path: Path,
+    names: ColumnNames,
+    column: str,
+    patient_ids: Collection[str],
+    must_match: bool = True,
 ) -> dict[str, str]:
     """Return a column's value for each of `patient_ids` that has one.
 
@@ -54,12 +61,34 @@ def read_covariate(
         except ValueError as problem:
             problems.add(row.number, str(problem))
     problems.raise_if_any()
-    if patient_ids and not found:
+    if must_match and patient_ids and not found:
         raise UserError(
             f"{path} lists no patient who has a scan in use. Give the ids that the scans' "
             "PatientID holds, after any re-coding, or remove the file."
         )
     return {patient_id: value for patient_id, (value, _) in found.items() if value}
+
+
+def holds_numbers(values: Collection[str]) -> bool:
+    """Whether a column is one of numbers, and not of categories. Most of its values decide."""
+    return 2 * sum(bool(NUMBER.fullmatch(each)) for each in values) > len(values)
+
+
+def as_numbers(column: str, values: Mapping[str, str]) -> dict[str, float]:
+    """Read a column of numbers, by patient. It may have decimal commas."""
+    for patient_id, text in values.items():
+        if not NUMBER.fullmatch(text):
+            raise UserError(
+                f"In the sheet of patients, {column} is a number, but patient {quoted(patient_id)} "
+                f"has {quoted(text)}. Write a plain number, or leave the cell empty."
+            )
+    commas = [text for text in values.values() if "," in text]
+    if commas and all(map(THOUSANDS.fullmatch, commas)):
+        raise UserError(
+            f"In the sheet of patients, the comma in {column}'s {quoted(commas[0])} may mark "
+            "thousands or decimals. Leave it out, or write a decimal point."
+        )
+    return {patient_id: float(text.replace(",", ".")) for patient_id, text in values.items()}
 
 
 def _value(column: str, text: str) -> str:

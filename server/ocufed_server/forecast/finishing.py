@@ -1,0 +1,132 @@
+"""From the best round to a finished forecast: covariates, calibration and scanner adjustments."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ocufed.forecast.calibration import Calibration, calibrate
+from ocufed.forecast.metadata import ForecastMetadata
+from ocufed.forecast.requests import Adjust, DescribeAdaptation, Validate
+from ocufed.forecast.tables import TRAINING_BINS, Table
+from ocufed.forecast.time import HORIZONS
+from ocufed.messages import Attachments, Federation
+from ocufed.model.file import read_sections
+from ocufed.terminal import note
+from ocufed_server.forecast.covariates import fit_covariates
+from ocufed_server.forecast.private import private_calibration
+from ocufed_server.forecast.progress import NotTrainable, Progress, Weights
+
+ENOUGH_CONVERTERS = 50  # for validation patients to calibrate the model alone
+
+
+def finished(federation: Federation, progress: Progress, weights: Weights) -> Progress:
+    """Calibrate the best round and fit its adjustments. Existing metadata only gains new sites."""
+    best, fields = weights.attach(weights.best), progress.request_fields()
+    endpoint, horizons, names = _targets(progress)
+    known = progress.metadata
+    if known and progress.labelled and not _is_for(known, horizons, names):
+        known = None
+    inherited = None if progress.labelled else progress.reference.calibration
+    if known or inherited:
+        source = known or _first_model(progress)
+        fields["covariates"] = source.covariates if source else None
+    elif names:
+        fields["covariates"] = fit_covariates(federation, names, best, fields)
+
+    def calibrated(branch: Attachments) -> Calibration | None:
+        return inherited or _calibrated(federation, branch, fields, horizons)
+
+    if not (calibration := known.calibration if known else calibrated(best)):
+        source = _instead_of_outcomes(progress)
+        calibration, fields["covariates"] = source.calibration, source.covariates
+    is_adapted = (
+        progress.reference.round != progress.best.round and not progress.architecture.private
+    )
+    before = (is_adapted and calibrated(weights.attach(weights.reference))) or calibration
+    request = Adjust(
+        curves=calibration.curves,
+        reference_curves=before.curves,
+        had_outcomes=progress.labelled,
+        **fields,
+    )
+    both = {**best, "reference": weights.reference}
+    adjustments = dict(known.adjustments if known else {})
+    for site, release in federation.ask(request, both).releases.items():
+        adjustments[site] = release.by_scanner | adjustments.get(site, {})
+    metadata = ForecastMetadata(
+        architecture=progress.architecture,
+        split=progress.settings.split,
+        calibration=calibration.changed(horizons=horizons),
+        adjustments=adjustments,
+        covariates=fields.get("covariates"),
+        endpoint=endpoint,
+    )
+    changes = DescribeAdaptation(
+        round=len(progress.rounds), metadata=metadata, reference_curves=before.curves
+    )
+    adaptation = federation.ask(changes, both).releases if is_adapted else {}
+    return progress.changed(metadata=metadata, adaptation=progress.adaptation | dict(adaptation))
+
+
+def _targets(progress: Progress) -> tuple[str | None, tuple[int, ...], list[str]]:
+    """The endpoint, horizons and covariates. Those that are unset come from `start_from`."""
+    config, first = progress.settings.forecast, _first_model(progress)
+    names = [*dict.fromkeys(name.lower() for name in config.covariates)]
+    if not first:
+        return config.endpoint, config.horizons, names
+    return (
+        config.endpoint or first.endpoint,
+        first.calibration.horizons if config.horizons == HORIZONS else config.horizons,
+        names or sorted(first.covariates.asked_for if first.covariates else ()),
+    )
+
+
+def _first_model(progress: Progress) -> ForecastMetadata | None:
+    return progress.origin.metadata if progress.origin else None
+
+
+def _is_for(metadata: ForecastMetadata, horizons: Sequence[int], names: Sequence[str]) -> bool:
+    """Whether a finished model has these horizons and covariates, or needs calibrating again."""
+    model = metadata.covariates
+    asked, unused = (model.asked_for, model.unused) if model else (set(), ())
+    # A covariate that no site had is tried again, unless that would cost privacy budget.
+    is_complete = not unused or metadata.architecture.private
+    return metadata.calibration.horizons == horizons and asked == {*names} and is_complete
+
+
+def _calibrated(
+    federation: Federation,
+    weights: Attachments,
+    fields: Mapping[str, Any],
+    horizons: tuple[int, ...],
+) -> Calibration | None:
+    """Return None if no site has enough outcomes."""
+    if fields["architecture"].private:
+        return private_calibration(federation, weights, fields, horizons)
+    request = Validate(horizons=horizons, **fields)
+    total = validation = federation.ask(request, weights).sums
+    training = None
+    if validation.converters < ENOUGH_CONVERTERS:
+        more = federation.ask(request.changed(part="training"), weights).sums
+        total, training = validation.plus(more), Table(TRAINING_BINS, more.scans)
+    if not total.converters:
+        return None
+    calibration = calibrate(Table(TRAINING_BINS, validation.scans), training, horizons)
+    follow_up = int(np.flatnonzero(total.followed).max(initial=0))
+    return calibration.with_support(
+        Table(TRAINING_BINS, total.scans), float(total.converters), follow_up
+    )
+
+
+def _instead_of_outcomes(progress: Progress) -> ForecastMetadata:
+    """Return the metadata of the model in `start_from`, whose curves then stay."""
+    file = progress.settings.start_from
+    if not (file and (section := read_sections(file).get("forecast"))):
+        raise NotTrainable(
+            "The model can't be calibrated. No site is answering that has a conversion, and "
+            "outcomes for its minimum of patients (10 by default) outside the test patients. Run "
+            "again when one is back, add patients, or lower 'split.test' in study.yaml."
+        )
+    note("No site has enough outcomes to calibrate on, so the first model's curves stay.")
+    return section.header_as(ForecastMetadata)
