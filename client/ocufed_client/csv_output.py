@@ -1,16 +1,13 @@
-"""Writing tables that are safe to open in a spreadsheet."""
+"""Writing a table about patients."""
 
-import csv
-import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ocufed.csv_text import Value, csv_bytes
 from ocufed.errors import UserError
 from ocufed.files import require_own, write_result
 
-Value = str | int | float | None
-
-FORMULA_STARTS = ("=", "+", "-", "@")
+__all__ = ["Value", "require_csv_output", "rounded", "write_csv"]
 
 
 def require_csv_output(path: Path, columns: Sequence[str], what: str) -> None:
@@ -26,13 +23,4 @@ def rounded(probability: float) -> float:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Value]]) -> None:
     """Write a UTF-8 table that only its owner may read. None is an empty cell."""
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in (header, *rows))
-    write_result(path, text.getvalue().encode(errors="backslashreplace"), mode=0o600)
-
-
-def _inert(value: Value) -> Value:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
-        return f"'{value}"
-    return value
+    write_result(path, csv_bytes([header, *rows]), mode=0o600)

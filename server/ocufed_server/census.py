@@ -14,7 +14,7 @@ from ocufed.pages.tables import TextTable, number
 from ocufed.records import Record
 from ocufed.settings import StudySettings
 from ocufed.terminal import stdout
-from ocufed_server.forecast.strategy import study_modality
+from ocufed_server.forecast.progress import study_modality
 
 ENOUGH_EVENTS = 100  # among the test patients: the usual rule of thumb for a validation
 FEWEST_TESTED = 10  # patients, for a site to be scored under its default policy
@@ -50,16 +50,24 @@ class Census(Record):
     events: Events
     warnings: tuple[str, ...]
 
-    def print(self) -> None:
-        columns = [("pooled", self.pooled), *self.sites.items()]
+    def tables(self, width: int = COLUMNS_A_TABLE) -> Iterator[TextTable]:
         for table in (_first_table, _flow_table):
-            for some in batched(columns, COLUMNS_A_TABLE, strict=False):
-                table(dict(some)).print()
+            for some in batched(
+                [("pooled", self.pooled), *self.sites.items()], width, strict=False
+            ):
+                yield table(dict(some))
+
+    def print(self) -> None:
+        for table in self.tables():
+            table.print()
         stdout.print("", WITHHELD, *self.warnings, self.events.verdict, sep="\n", soft_wrap=True)
 
 
-def take_census(federation: Federation, settings: StudySettings) -> Census:
-    total = federation.ask(DescribeCohort(round=0, modality=study_modality(settings)), {})
+def take_census(
+    federation: Federation, settings: StudySettings, round: int = 0, strict: bool = True
+) -> Census:
+    request = DescribeCohort(round=round, modality=study_modality(settings), strict=strict)
+    total = federation.ask(request, {})
     sites = {site: total.releases.get(site, TOO_FEW) for site in total.sites}
     return Census(
         pooled=pool([*sites.values()]),

@@ -1,15 +1,15 @@
 """`server compare`: whether one forecast model beats another, on the same patients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ocufed.errors import UserError
 from ocufed.experiments import DEFAULT, EXPERIMENTS_FOLDER
 from ocufed.forecast.model import Model, load_model
 from ocufed.messages import Federation
+from ocufed.pages.charts import Axis, Estimate, Forest, extent
 from ocufed.pages.tables import TextTable
 from ocufed.records import Record
-from ocufed.terminal import stdout
 from ocufed_server.forecast.comparison import (
     COMPARED,
     Difference,
@@ -17,9 +17,10 @@ from ocufed_server.forecast.comparison import (
     common_split,
     paired_differences,
 )
-from ocufed_server.forecast.report import TITLES
+from ocufed_server.forecast.report.tables import TITLES
 from ocufed_server.results.earlier import MODEL_FILE
 from ocufed_server.results.metrics import ModelFile
+from ocufed_server.results.report import Block, Paragraph, print_blocks
 from ocufed_server.subsets import Without, answering_sites
 
 WITHHELD = (
@@ -39,13 +40,16 @@ class Comparison(Record):
     external: Differences | None  # on all patients of the other sites
     notes: tuple[str, ...]
 
-    def print(self) -> None:
-        stdout.print(f"First: {self.first}\nSecond: {self.second}", soft_wrap=True)
+    def blocks(self) -> Iterator[Block]:
+        yield Paragraph(f"First: {self.first}\nSecond: {self.second}")
         if self.pooled and self.pooled != self.external:
-            _show(self.pooled, "test patients")
+            yield from _blocks(self.pooled, "test patients")
         if self.external:
-            _show(self.external, "external patients")
-        stdout.print(*self.notes, sep="\n", soft_wrap=True)
+            yield from _blocks(self.external, "external patients")
+        yield from map(Paragraph, self.notes)
+
+    def print(self) -> None:
+        print_blocks(self.blocks())
 
 
 def find_model(name: Path, study: Path) -> Path:
@@ -87,7 +91,7 @@ def compare_models(federation: Federation, first: Path, second: Path) -> Compari
     )
 
 
-def _show(found: Differences, patients: str) -> None:
+def _blocks(found: Differences, patients: str) -> Iterator[Block]:
     named = {"CcI": found.cindex} | {
         f"{TITLES[name]}, {months} months": getattr(found, name)[months]
         for name in COMPARED
@@ -95,8 +99,12 @@ def _show(found: Differences, patients: str) -> None:
     }
     rows = [[title, *_cells(each)] for title, each in named.items() if each]
     title = f"On {found.patients:,} {patients} of {', '.join(found.sites)}"
-    TextTable(title, ["", "first", "second", "second − first", "95% interval"], rows).print()
-    stdout.print(_verdict(found.cindex), soft_wrap=True)
+    yield TextTable(title, ["", "first", "second", "second − first", "95% interval"], rows)
+    ranks = ("CcI", *(f"{TITLES['auroc']}, {months} months" for months in found.auroc))
+    if estimates := [Estimate(e, of.difference, of.interval) for e in ranks if (of := named[e])]:
+        x = Axis.around("second − first", [0, *extent(estimates)])
+        yield [Forest(f"Difference on {patients}", x, estimates, "{:+.3f}", reference=0)]
+    yield Paragraph(_verdict(found.cindex))
 
 
 def _cells(of: Difference) -> list[str]:

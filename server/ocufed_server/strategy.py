@@ -16,6 +16,7 @@ from ocufed_server.protection import RecordingFederation
 from ocufed_server.results.earlier import METRICS_FILE, MODEL_FILE, REPORT_FILE, keep_results
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.results.report import ReportSection, report_page
+from ocufed_server.results.report_files import finished_report, write_figures
 
 # Takes the number of a finished round, and its results by name, such as "forecast/loss".
 type RoundCallback = Callable[[int, Mapping[str, float]], object]
@@ -41,9 +42,10 @@ class Study:
         return content
 
     def save_metrics(self) -> None:
-        """Write metrics.json, and the finished report."""
+        """Write metrics.json, the finished report and its figures."""
         self._replace(METRICS_FILE, self.metrics.to_bytes())
-        self._replace(REPORT_FILE, report_page(self.metrics))
+        self._replace(REPORT_FILE, finished_report(self.folder, self.metrics))
+        write_figures(self.folder, self.metrics)
 
     def _replace(self, name: str, content: bytes) -> None:
         """Write a result. Before the first one that changes, those of an earlier run are kept."""

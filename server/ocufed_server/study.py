@@ -98,7 +98,8 @@ def _run(study: Study, strategies: Mapping[str, Strategy], recorder: Recorder) -
         study.sections[name] = section = strategy.train()
         model = study.save_model()
         federation.begin(name, "evaluation")
-        study.metrics = study.metrics.with_task(name, strategy.evaluate_study(section))
+        evaluation = strategy.evaluate_study(section)
+        study.metrics = study.metrics.with_task(name, evaluation)
 
     log = federation.log
     if log.unrecorded and not study.settings.start_from:

@@ -12,8 +12,9 @@ from ocufed.scans import Modality
 from ocufed.settings import StudySettings
 from ocufed_server.census import Census, take_census
 from ocufed_server.compare import Comparison, compare_models, find_model, load_pair
-from ocufed_server.forecast.strategy import study_modality
+from ocufed_server.forecast.progress import study_modality
 from ocufed_server.results.metrics import Metrics
+from ocufed_server.results.report_files import add_to_reports
 from ocufed_server.study import evaluate_model
 from ocufed_sim.grid import run_apps
 from ocufed_sim.overlap import require_distinct_patients
@@ -60,7 +61,9 @@ def compare(
     files = [find_model(name, out) for name in (first, second)]
     modality = load_pair(files)[0].metadata.architecture.modality
     job = partial(compare_models, first=files[0], second=files[1])
-    return _run(folders, out, modality, job, settings.as_experiment(experiment))
+    comparison = _run(folders, out, modality, job, settings.as_experiment(experiment))
+    add_to_reports(comparison, out)
+    return comparison
 
 
 def _modality_of(model: Path, settings: StudySettings) -> Modality:

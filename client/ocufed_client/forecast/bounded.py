@@ -79,8 +79,8 @@ class BoundedAnswers:
         gate: Gate,
     ) -> None:
         self._name, self._scorer, self._gate = site.name, scorer, gate
-        self._visits = for_training.followed_for_good()
-        self._followed = for_scoring[for_scoring.labelled].followed_for_good()
+        self._visits = for_training.followed_past_competing()
+        self._followed = for_scoring[for_scoring.labelled].followed_past_competing()
         self._has_outcomes = site.data.sheet is not None
         self._labelled = self._has_outcomes and site.trains_on_outcomes
 
@@ -180,7 +180,7 @@ class BoundedAnswers:
                 )
             elif is_centred:
                 by_scanner[name] = Adjustment(shift=-centre, basis="like case mix")
-        return Adjustments(by_scanner=by_scanner)
+        return Adjustments(by_scanner=by_scanner, with_outcomes=self._labelled)
 
     def external(self, request: ScoreExternally, weights: Attachments) -> ForecastMetrics | None:
         return self.metrics(request, weights) if self._name in request.sites else None

@@ -1,7 +1,7 @@
 """The covariates' regression under differential privacy, from one release of moments.
 
-If the rows z are normal among the scans at risk, Cox's model moves their mean among those that
-convert by Σβ. So two means and one covariance answer every Newton step, at no further cost.
+If the rows z are normal among the scans that convert and among the rest, the log odds have the
+slope Σ⁻¹(μ₁ − μ₀). So two means and one covariance answer every Newton step, at no further cost.
 """
 
 import numpy as np
@@ -17,6 +17,10 @@ FARTHEST = 4  # standard deviations
 MOMENTS_SHARE = 0.4
 LEAST_VARIANCE = 0.3  # of a standardised column that the site has
 USUAL_CORRELATION = 0.3
+MOST_CONVERTING, MOST_EXPLAINED = (
+    0.3,
+    0.6,
+)  # shares of the scans and of their variance, despite noise
 # The mean standard score before a conversion, and how much it differs between studies.
 USUAL_SCORE, USUAL_SCORE_SD = 1.3, 0.5
 
@@ -55,10 +59,22 @@ def regression_from(moments: Arrays, coefficients: Array, scales: Array) -> Regr
     moved = moments["converting"][1:] / converters - mean
     variance = (noise / converters) ** 2 + error**2  # that the noise adds to `moved`
     moved[0] += (USUAL_SCORE - moved[0]) * variance / (variance + USUAL_SCORE_SD**2)
+    # About half of a converting patient's scans count as converting. Σ lies within both groups.
+    share = min(converters / patients / 2, MOST_CONVERTING)
+    explained = (
+        share / (1 - share) * moved[used] @ np.linalg.solve(covariance[used][:, used], moved[used])
+    )
+    between = share / (1 - share) * np.outer(moved, moved) / max(explained / MOST_EXPLAINED, 1)
+    within = (1 - share) * (covariance - between)
     weight, scales = 1 / (1 / converters + variance), scales * used
-    information = weight * covariance * np.outer(scales, scales)
+    information = weight * within * np.outer(scales, scales)
     gradient = weight * moved * scales - information @ coefficients
-    return Regression(gradient, information, information.diagonal().copy(), np.array(weight))
+    return Regression(
+        gradient,
+        information,
+        weight * within.diagonal() * scales**2 / (1 - share),
+        np.array(weight),
+    )
 
 
 def _shrunk(covariance: Array, trust: float) -> Array:

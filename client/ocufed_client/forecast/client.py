@@ -117,11 +117,18 @@ class ForecastClient(TaskClient[Cohort]):
         centred = self._beside_private_sites(request, weights)
         found = (centred or self._trainer.adjust(request, weights)).by_scanner
         sizes = {name: self._pixel_sizes.get(name) for name in found}
-        return Adjustments(by_scanner={n: found[n].changed(pixel_size=sizes[n]) for n in found})
+        return Adjustments(
+            by_scanner={n: found[n].changed(pixel_size=sizes[n]) for n in found},
+            with_outcomes=not self._is_mostly_unlabelled(),
+        )
+
+    def _is_mostly_unlabelled(self) -> bool:
+        return bool(2 * self._visits.labelled.sum() < len(self._visits))
 
     def _adaptation(self, request: DescribeAdaptation, weights: Attachments) -> Adaptation | None:
-        mostly_unlabelled = 2 * self._visits.labelled.sum() < len(self._visits)
-        return self._evaluator.adaptation(request, weights) if mostly_unlabelled else None
+        return (
+            self._evaluator.adaptation(request, weights) if self._is_mostly_unlabelled() else None
+        )
 
 
 def _bounded_handlers(bounded: BoundedAnswers) -> Handlers:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ocufed.forecast.losses import Pairs
-from ocufed.forecast.time import DAYS_A_MONTH, MAX_MONTHS, SPAN_DAYS
+from ocufed.forecast.time import DAYS_A_MONTH, HORIZONS, SPAN_DAYS
 from ocufed.messages import Array
 from ocufed.splits import Part, Split, patient_hash
 from ocufed_client.cohort import Eye
@@ -74,12 +74,12 @@ class Visits:
         """The number of patients with a scan that is known to stay free for longer than this."""
         return self[self.days / DAYS_A_MONTH > months].patients
 
-    def followed_for_good(self) -> Visits:
-        """Take the eyes with a competing event as followed past any horizon, without converting.
+    def followed_past_competing(self) -> Visits:
+        """Take an eye with a competing event as followed for two more years, without converting.
 
-        Unlike the weights of `Scored.table`, that depends on no other patient.
+        That is close to the weights of `Scored.table`, and depends on no other patient.
         """
-        days = self.days + self.competing * round(2 * MAX_MONTHS * DAYS_A_MONTH)
+        days = self.days + self.competing * round(max(HORIZONS) * DAYS_A_MONTH + 1)
         return replace(self, days=days, competing=np.array(False))
 
 

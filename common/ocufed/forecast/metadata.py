@@ -16,6 +16,7 @@ from ocufed.scans import Modality
 from ocufed.splits import Split
 
 ANY_SCANNER = "any"  # for a site that has too few patients to name one under differential privacy
+DEFAULT_ENDPOINT = "late dry AMD"  # of a study of OCT
 FEWEST_CONVERTERS = 4  # seen in the scans of a scanner, to adjust for it
 
 PixelSize = tuple[PositiveFloat, PositiveFloat]  # a B-scan's row and column spacing, in µm
@@ -24,7 +25,7 @@ ALIKE = 1.12, 1.35
 
 
 def event_name(endpoint: str | None, modality: Modality) -> str:
-    return endpoint or ("late dry AMD" if modality == "oct" else "conversion")
+    return endpoint or (DEFAULT_ENDPOINT if modality == "oct" else "conversion")
 
 
 def are_alike(one: PixelSize, other: PixelSize) -> bool:

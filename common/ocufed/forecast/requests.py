@@ -77,6 +77,7 @@ class DescribeCohort(Request[Sums, CohortCounts]):
     """Asks each site for the `CohortCounts` of all its patients."""
 
     modality: Modality
+    strict: bool = added_later(True)  # otherwise a faulty patients.csv is passed over
 
     def scans(self) -> Modality:
         return self.modality
@@ -255,6 +256,7 @@ class Guard(ComparisonRequest[GuardCounts, Release]):
 
 class Adjustments(Release):
     by_scanner: dict[Label, Adjustment] = Field(max_length=100)
+    with_outcomes: bool | None = added_later(None)  # whether most of its scans train with them
 
 
 class Adjust(ComparisonRequest[Sums, Adjustments]):
@@ -500,8 +502,9 @@ class SumOutcomes(PrivateRequest[EventCounts]):
 
     @property
     def ends(self) -> tuple[int, ...]:
-        """Of the spans. More spans within two years would each drown in the noise."""
-        return *HORIZONS, *(months for months in self.horizons if months > max(HORIZONS))
+        """Of the spans, which last a year at most. More early ones would drown in the noise."""
+        later = {*self.horizons, *range(0, max(self.horizons), 12)}
+        return *HORIZONS, *sorted(months for months in later if months > max(HORIZONS))
 
     def zeros(self, attachments: Attachments) -> EventCounts:
         spans = np.zeros(len(self.ends))

@@ -116,8 +116,8 @@ class Table:
         censored = self.censored - competing
         staying = staying_shares(self.events.sum(axis=0) + competing.sum(axis=0), censored.sum(0))
         staying[np.flatnonzero((self.events + self.censored).any(axis=0))[-1] :] = 0
-        followed = np.append(1, np.cumprod(staying)[:-1]).clip(1e-12)
-        moved = (competing / followed).cumsum(axis=1) * followed * (1 - staying)
+        followed = np.append(1, np.cumprod(staying)[:-1])
+        moved = (competing / followed.clip(1e-12)).cumsum(axis=1) * followed * (1 - staying)
         return Table(self.bins, np.stack([censored + moved, self.counts[..., 1]], axis=-1))
 
 

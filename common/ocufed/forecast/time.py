@@ -25,3 +25,8 @@ Horizons = Annotated[
 def fitted_horizons(horizons: Iterable[int]) -> tuple[int, ...]:
     """The horizons at which probabilities are calibrated: a study's own, and the usual ones."""
     return tuple(sorted({*HORIZONS, *horizons}))
+
+
+def main_horizon[Months: float](horizons: Iterable[Months]) -> Months:
+    """The horizon that a page leads with: the nearest to one year."""
+    return min(horizons, key=lambda months: abs(months - 12))

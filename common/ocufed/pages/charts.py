@@ -1,11 +1,14 @@
-"""A line chart, as chart.html draws it."""
+"""Line charts and forest plots, as chart.html draws them."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-COLOURS = ("#2b7bba", "#b97a00", "#c0392b", "#2e8b57", "#7d4fb0", "#566170")
+from ocufed.csv_text import Value
+
+# Okabe and Ito's colours. Each line also has its own dashes, for print and for colour blindness.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#000000", "#cc79a7", "#e69f00")
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,7 @@ class Axis:
     title: str
     ticks: Sequence[float]
     format: str = "{:g}"
+    log: bool = False
 
     @classmethod
     def around(
@@ -25,8 +29,17 @@ class Axis:
         first, last = math.floor(min(values) / step), math.ceil(max(values) / step)
         return cls(title, [at * step for at in range(first, max(last, first + 1) + 1)], format)
 
+    @classmethod
+    def of_ratios(cls, title: str, values: Sequence[float]) -> Self:
+        """Build a logarithmic axis around 1, which reaches no further than a hundredfold."""
+        widest = max(abs(math.log(value)) for value in values)
+        step = next((each for each in (1.5, 2, 4) if each**2 >= math.exp(widest)), 10)
+        return cls(title, [step**at for at in range(-2, 3)], "{:.3g}", log=True)
+
     def share(self, value: float) -> float:
-        return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        """The place of a value along the axis, from 0 to 1."""
+        at, low, high = map(math.log if self.log else float, (value, self.ticks[0], self.ticks[-1]))
+        return min(max((at - low) / (high - low), 0), 1)
 
 
 def shares(title: str) -> Axis:
@@ -38,6 +51,7 @@ class Line:
     name: str
     points: Sequence[tuple[float, float]]
     style: Literal["plain", "dotted", "steps"] = "plain"  # dotted marks each point
+    intervals: Sequence[tuple[float, float]] = ()  # of the points, drawn as a band
 
 
 @dataclass(frozen=True)
@@ -48,3 +62,40 @@ class Chart:
     lines: Sequence[Line]
     diagonal: bool = False
     colours: Sequence[str] = COLOURS
+
+    def numbers(self) -> list[Sequence[Value]]:
+        """The header and the rows of the chart's CSV file."""
+        rows = [(line.name, *point) for line in self.lines for point in line.points]
+        return [("line", self.x.title, self.y.title or self.title), *rows]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    label: str
+    value: float
+    interval: tuple[float, float] | None = None
+    mark: float | None = None  # a second value, to set beside the interval
+
+
+@dataclass(frozen=True)
+class Forest:
+    """One estimate a row, with its 95% interval."""
+
+    title: str
+    x: Axis
+    estimates: Sequence[Estimate]
+    format: str = "{:.2f}"
+    reference: float | None = None  # where a vertical line stands
+    mark: str = ""  # what the estimates' marks are
+
+    def numbers(self) -> list[Sequence[Value]]:
+        """The header and the rows of the plot's CSV file."""
+        header = "", self.x.title, "low", "high", *[self.mark] * bool(self.mark)
+        rows = [(e.label, e.value, *(e.interval or (None, None)), e.mark) for e in self.estimates]
+        return [header, *(row[: len(header)] for row in rows)]
+
+
+def extent(estimates: Sequence[Estimate]) -> list[float]:
+    """All the values that a forest plot's axis must hold."""
+    values = ((each.value, each.mark, *(each.interval or ())) for each in estimates)
+    return [value for row in values for value in row if value is not None]

@@ -18,6 +18,7 @@ from ocufed.forecast.requests import (
     DrawCurves,
     ScorePrivately,
 )
+from ocufed.forecast.time import main_horizon
 from ocufed.messages import Array, Federation
 from ocufed.records import Record
 from ocufed_server.forecast.comparison import Difference, paired_differences
@@ -127,6 +128,17 @@ class Evaluation(Record):
     external: dict[str, ForecastMetrics] = {}  # on all patients of a site that did not train
     # For each site that was left out in turn, the file of the model that `external` is about.
     external_models: dict[str, str] = {}
+
+    @property
+    def event(self) -> str:
+        return self.endpoint or "conversion"
+
+    @property
+    def main_horizon(self) -> int:
+        return main_horizon([*filter(self.reaches, self.pooled.horizons)] or self.pooled.horizons)
+
+    def reaches(self, months: int) -> bool:
+        return self.follow_up is None or months <= self.follow_up
 
 
 def evaluate(

@@ -11,11 +11,10 @@ from ocufed.forecast.requests import Adjust, DescribeAdaptation, Validate
 from ocufed.forecast.tables import TRAINING_BINS, Table
 from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Attachments, Federation
-from ocufed.model.file import read_sections
 from ocufed.terminal import note
 from ocufed_server.forecast.covariates import fit_covariates
 from ocufed_server.forecast.private import private_calibration
-from ocufed_server.forecast.progress import NotTrainable, Progress, Weights
+from ocufed_server.forecast.progress import NotTrainable, Progress, Weights, inherited_section
 
 ENOUGH_CONVERTERS = 50  # for validation patients to calibrate the model alone
 
@@ -52,7 +51,10 @@ def finished(federation: Federation, progress: Progress, weights: Weights) -> Pr
     )
     both = {**best, "reference": weights.reference}
     adjustments = dict(known.adjustments if known else {})
+    with_outcomes = dict(progress.with_outcomes)
     for site, release in federation.ask(request, both).releases.items():
+        if release.with_outcomes is not None:
+            with_outcomes[site] = release.with_outcomes
         adjustments[site] = release.by_scanner | adjustments.get(site, {})
     metadata = ForecastMetadata(
         architecture=progress.architecture,
@@ -66,7 +68,8 @@ def finished(federation: Federation, progress: Progress, weights: Weights) -> Pr
         round=len(progress.rounds), metadata=metadata, reference_curves=before.curves
     )
     adaptation = federation.ask(changes, both).releases if is_adapted else {}
-    return progress.changed(metadata=metadata, adaptation=progress.adaptation | dict(adaptation))
+    adaptation = progress.adaptation | dict(adaptation)
+    return progress.changed(metadata=metadata, adaptation=adaptation, with_outcomes=with_outcomes)
 
 
 def _targets(progress: Progress) -> tuple[str | None, tuple[int, ...], list[str]]:
@@ -121,8 +124,7 @@ def _calibrated(
 
 def _instead_of_outcomes(progress: Progress) -> ForecastMetadata:
     """Return the metadata of the model in `start_from`, whose curves then stay."""
-    file = progress.settings.start_from
-    if not (file and (section := read_sections(file).get("forecast"))):
+    if not (section := inherited_section(progress.settings)):
         raise NotTrainable(
             "The model can't be calibrated. No site is answering that has a conversion, and "
             "outcomes for its minimum of patients (10 by default) outside the test patients. Run "

@@ -129,9 +129,11 @@ def private_calibration(
             "calibrated. Run again when one is back."
         )
     # Other models keep the table that they had, so that their stored evaluations are still found.
-    table = likely_table(outcomes, spread, request.architecture == DRUSEN_MEASURES, request.ends)
     is_followed = outcomes.exposure >= LEAST_EXPOSURE * max(outcomes.exposure[0], 0)
-    follow_up = request.ends[np.argmin([*is_followed[1:], False])]
+    spans = 1 + int(np.argmin([*is_followed[1:], False]))
+    ends, follow_up = request.ends[: max(spans, len(HORIZONS))], request.ends[spans - 1]
+    # Other models keep the table that they had, so that their stored evaluations are still found.
+    table = likely_table(outcomes, spread, request.architecture == DRUSEN_MEASURES, ends)
     calibration = calibrate(table, horizons=horizons)
     return calibration.with_support(table, _converters_worth(outcomes), follow_up)
 
@@ -164,8 +166,11 @@ def likely_table(
         scans = np.diff(PchipInterpolator(edges[::STEPS], np.append(0, counted.cumsum()))(edges))
     scans = np.pad(scans, 1)
 
-    events = outcomes.events.clip(FEWEST_EVENTS)
-    rates = -np.expm1(-np.cumsum(events / np.maximum(outcomes.exposure, 3 * events)))
+    events, exposure = (
+        outcomes.events[: len(ends)].clip(FEWEST_EVENTS),
+        outcomes.exposure[: len(ends)],
+    )
+    rates = -np.expm1(-np.cumsum(events / np.maximum(exposure, 3 * events)))
     early = len(HORIZONS)  # the spans whose scores are summed
     slope = _slope(scores, scans, rates[early - 1], outcomes.event_scores[0] / events[:early].sum())
     within = np.column_stack([_with_mean(slope * scores, scans, rate) for rate in rates])

@@ -17,8 +17,9 @@ from ocufed.forecast.refusals import Refusals
 from ocufed.forecast.requests import Adaptation, Agreement
 from ocufed.messages import Array, Attachments, Total
 from ocufed.model.architecture import Architecture
+from ocufed.model.file import Section, read_sections
 from ocufed.records import Record, added_later
-from ocufed.scans import require_preparation
+from ocufed.scans import Modality, require_preparation
 from ocufed.settings import PRESETS_EDITION, StudySettings, load_settings
 from ocufed.tensor_files import Format
 from ocufed_server.results.earlier import CHECKPOINT_FILE
@@ -103,6 +104,7 @@ class Progress(Record):
     refusals: dict[str, Refusals] = {}  # by site
     agreement: dict[str, Agreement] = {}  # of outcomes with scans, by site
     left_out: tuple[str, ...] = ()  # the sites whose outcomes disagree
+    with_outcomes: dict[str, bool] = added_later({})  # by site: whether most of its scans had them
 
     def trained_sites(self) -> set[str]:
         """The sites behind the rounds, the adjustments and the model in `start_from`."""
@@ -187,7 +189,7 @@ def _as_begun(progress: Progress, settings: StudySettings) -> StudySettings:
     if progress.presets_edition == PRESETS_EDITION:
         return settings
 
-    def kept[Section: Record](now: Section, preset: Section, began: Section) -> Section:
+    def kept[Part: Record](now: Part, preset: Part, began: Part) -> Part:
         values = {key: getattr(began, key) for key, value in preset if getattr(now, key) == value}
         return now.model_copy(update=values)
 
@@ -204,3 +206,22 @@ def _fixed(settings: StudySettings) -> dict[str, Any]:
     fixed = (each for each in settings.forecast if each[0] not in ADJUSTABLE)
     forecast = {f"forecast.{key}": value for key, value in fixed}
     return settings.model_dump(exclude=free) | forecast
+
+
+def study_modality(settings: StudySettings) -> Modality:
+    """Return the modality of the model in `start_from`, or else the one in the settings."""
+    section = (
+        inherited_section(settings)
+        if settings.start_from and settings.start_from.is_file()
+        else None
+    )
+    return (
+        section.header_as(ForecastMetadata).architecture.modality
+        if section
+        else settings.forecast.modality
+    )
+
+
+def inherited_section(settings: StudySettings) -> Section | None:
+    """The forecast of the model in `start_from`, if there is one."""
+    return read_sections(settings.start_from).get("forecast") if settings.start_from else None

@@ -12,12 +12,13 @@ from ocufed.forecast.model import Model, Network, load_model
 from ocufed.forecast.norms import Norms
 from ocufed.forecast.requests import Census, TakeCensus
 from ocufed.messages import Federation, Release, Total
-from ocufed.model.file import Section, read_sections
+from ocufed.model.file import Section
 from ocufed.model.network import flatten
-from ocufed.scans import PREPARATION_VERSION, Modality
+from ocufed.scans import PREPARATION_VERSION
 from ocufed.settings import PRESETS_EDITION, StudySettings
 from ocufed.splits import Split
 from ocufed.terminal import note, track
+from ocufed_server.census import take_census
 from ocufed_server.encoders import pretrained_encoder, tried
 from ocufed_server.forecast.agreement import has_new_site, with_checked_outcomes
 from ocufed_server.forecast.checks import with_norms, with_refusals
@@ -36,11 +37,13 @@ from ocufed_server.forecast.progress import (
     Progress,
     Validation,
     Weights,
+    inherited_section,
     load_checkpoint,
     save_checkpoint,
+    study_modality,
     to_float16,
 )
-from ocufed_server.forecast.report import report_section
+from ocufed_server.forecast.report.section import report_section
 from ocufed_server.forecast.rounds import Round
 from ocufed_server.results.earlier import CHECKPOINT_FILE
 from ocufed_server.results.metrics import Metrics, Training
@@ -58,7 +61,7 @@ class ForecastStrategy(Strategy):
         if not (self.study.folder / CHECKPOINT_FILE).exists():
             counted = _census(self.federation, self.settings)
             self._idle_reason = _why_not_trainable(
-                counted, inherits=bool(_inherited(self.settings))
+                counted, inherits=bool(inherited_section(self.settings))
             )
         if self._idle_reason:
             note("No site can train on scans with conversions, so this study makes no forecasts.")
@@ -92,6 +95,8 @@ class ForecastStrategy(Strategy):
         model, external = Model.from_section(section), settings.external_sites
         subgroups, round = settings.forecast.subgroups, self.study.rounds
         evaluation = evaluate_with_external(federation, model, external, subgroups, round)
+        census = take_census(federation, settings, round, strict=False)
+        self.study.metrics = self.study.metrics.changed(census=census)
         if not settings.leave_one_site_out:
             return evaluation
         folder = self.study.folder
@@ -109,7 +114,7 @@ class ForecastStrategy(Strategy):
         )
 
     def _train_without(self, site: str, folder: Path) -> Model:
-        settings, first = self.settings, _inherited(self.settings)
+        settings, first = self.settings, inherited_section(self.settings)
         if first and site in (first.header_as(ForecastMetadata).sites or [site]):
             raise NotTrainable("The model in 'start_from' may have learnt from it.")
         if not set(answering_sites(self.federation)) - {site, *settings.external_sites}:
@@ -124,7 +129,7 @@ class ForecastStrategy(Strategy):
 
     @staticmethod
     def report(metrics: Metrics) -> ReportSection:
-        return report_section(metrics.forecast, metrics.training)
+        return report_section(metrics)
 
 
 def _with_sites(model: Model, progress: Progress, logged: Set[str] = frozenset()) -> Model:
@@ -169,22 +174,6 @@ def train(
     network = Network.blank(progress.architecture).load(weights.trunk, weights.best)
     norms = None if weights.norms is None else Norms.from_flat(weights.norms)
     return _with_sites(Model(network, progress.metadata, norms), progress), progress
-
-
-def study_modality(settings: StudySettings) -> Modality:
-    """Return the modality of the model in `start_from`, or else the one in the settings."""
-    section = (
-        _inherited(settings) if settings.start_from and settings.start_from.is_file() else None
-    )
-    return (
-        section.header_as(ForecastMetadata).architecture.modality
-        if section
-        else settings.forecast.modality
-    )
-
-
-def _inherited(settings: StudySettings) -> Section | None:
-    return read_sections(settings.start_from).get("forecast") if settings.start_from else None
 
 
 def _census(federation: Federation, settings: StudySettings) -> Total[Census, Release]:

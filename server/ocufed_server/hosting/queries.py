@@ -1,4 +1,4 @@
-"""`server census` and `server compare`, which ask the sites and change no result."""
+"""`server census` and `server compare`, which ask the sites and change no model."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +9,7 @@ from ocufed_server.census import Census, take_census
 from ocufed_server.compare import Comparison, compare_models, find_model, load_pair
 from ocufed_server.hosting.jobs import host
 from ocufed_server.hosting.study_folder import StudyFolder
+from ocufed_server.results.report_files import add_to_reports
 
 
 def host_census(study: StudyFolder) -> Census:
@@ -20,7 +21,9 @@ def host_comparison(study: StudyFolder, first: Path, second: Path) -> Comparison
     files = [find_model(name, study.path) for name in (first, second)]
     load_pair(files)  # so that a mistake shows before any site is waited for
     settings = load_settings(config=study.settings_file)
-    return _hosted(study, settings, lambda sites: compare_models(sites, *files))
+    comparison = _hosted(study, settings, lambda sites: compare_models(sites, *files))
+    add_to_reports(comparison, study.path)
+    return comparison
 
 
 def _hosted[T](study: StudyFolder, settings: StudySettings, job: Callable[[Federation], T]) -> T:

@@ -13,6 +13,7 @@ RESULT_FILES = MODEL_FILE, METRICS_FILE, REPORT_FILE = (
     "report.html",
 )
 CHECKPOINT_FILE, VERSIONS_FOLDER = "checkpoint.safetensors", "versions"
+FIGURES_FOLDER = "report-figures"
 FOLDER = "earlier-results"
 IN_PROGRESS = b"Results follow the last.", b"results follow the last."
 
@@ -28,6 +29,8 @@ def keep_results(folder: Path) -> None:
     aside.mkdir()
     for file in found:
         shutil.copy2(file, aside)
+    if (folder / FIGURES_FOLDER).is_dir():
+        shutil.copytree(folder / FIGURES_FOLDER, aside / FIGURES_FOLDER)
     note(f"The earlier results are kept in {aside}.")
 
 

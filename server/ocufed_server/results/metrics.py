@@ -12,6 +12,7 @@ from ocufed.model.architecture import Architecture
 from ocufed.records import Record, added_later
 from ocufed.screening.model import IncrementReport
 from ocufed.tasks import BUILT_IN
+from ocufed_server.census import Census
 from ocufed_server.forecast.evaluation import Evaluation
 from ocufed_server.forecast.progress import Progress, RoundReport
 from ocufed_server.provenance import DataChange
@@ -34,6 +35,7 @@ class Training(Record):
     refusals: dict[str, Refusals] = {}
     agreement: dict[str, Agreement] = {}
     left_out: tuple[str, ...] = ()
+    with_outcomes: dict[str, bool] = {}  # by site: whether most of its scans trained with them
 
     @classmethod
     def of(cls, progress: Progress) -> Self:
@@ -48,6 +50,7 @@ class Training(Record):
             refusals=progress.refusals,
             agreement=progress.agreement,
             left_out=progress.left_out,
+            with_outcomes=progress.with_outcomes,
         )
 
 
@@ -72,6 +75,7 @@ class Metrics(Record):
     model: ModelFile | None = added_later(None)  # in the output of `server evaluate`
     forecast: Evaluation | None = None
     training: Training | None = None  # of the forecast
+    census: Census | None = added_later(None)
     screening: ScreeningEvaluation | None = None
     kept_aside: IncrementReport | None = None  # the increment at which the study stopped
     privacy: dict[str, SitePrivacy] = {}

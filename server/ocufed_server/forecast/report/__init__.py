@@ -1,0 +1,1 @@
+"""The forecast's part of the report."""
