@@ -51,7 +51,8 @@ def predict_to_csv(
                 "in. Give it in patients.csv, beside the scans or as --patients."
             )
         if pages:
-            note(f"The eyes' pages are listed in {write_eye_pages(pages, read, model.metadata)}.")
+            index = write_eye_pages(pages, read, model.metadata, model_file)
+            note(f"The eyes' pages are listed in {index}.")
     if unknown := {each.scanner for each in read.forecasts.values() if not each.known_scanner}:
         names = ", ".join(name or "an unnamed scanner" for name in sorted(unknown))
         note(f"The model is not calibrated for {names}: see known_scanner.")

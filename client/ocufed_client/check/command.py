@@ -18,6 +18,7 @@ from ocufed_client.site import Site
 
 def check_site(site: Site, as_json: bool, modality: Modality | None = None) -> None:
     """Print the findings and write the page. Then raise UserError if nothing is usable."""
+    site.page.unlink(missing_ok=True)  # so that a check that fails leaves no outdated page
     cohort = survey_site(site, modality)
     with closing(cohort.store):
         collection = load_collection(site)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from importlib.resources import files
 
 import numpy as np
@@ -37,6 +38,7 @@ def write_page(site: Site, summary: Summary, store: ScanStore, collection: Colle
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     page = environment.from_string(template).render(
         summary=summary,
+        now=datetime.now(),
         headline=headline(summary),
         sections=sections(summary, site.folder, EXAMPLES),
         galleries=_galleries(summary),

@@ -64,6 +64,15 @@ def summarise(site: Site, cohort: Cohort, collection: Collection) -> Summary:
     sheets = [sheet for sheet in (cohort.sheet, cohort.selection) if sheet and sheet.unmatched]
     unlisted = [eye for eye in cohort.eyes if cohort.sheet and not eye.outcome]
     sources = _outcomes(cohort, trains_on_outcomes) + _selection(cohort)
+    patients, least = (
+        len({eye.patient_id for eye in cohort.eyes}),
+        site.settings.policy.min_patients,
+    )
+    if 0 < patients < least and not site.settings.privacy:
+        sources = (
+            f"No study will use these scans yet. They are of {patients} patients, and the site's "
+            f"minimum is {least}.{_selection(cohort)}"
+        )
     if cohort.modality == "fundus":
         sources += " The scans are photographs, so the study needs forecast.modality: fundus."
     return Summary(

@@ -75,10 +75,13 @@ def _between(scored: Scored, cuts: Sequence[float]) -> list[Scored]:
 def _binormal(step: Scored, months: int, edges: Array) -> Array:
     """Spread a step's cases and controls over the score bins, as two normal distributions.
 
-    They have one width, and match the step's AUROC and the mean and spread of its scores.
+    They have one width, and match the step's AUROC and the mean and spread of its scores. Scans
+    that are censored early count too, by the step's observed rate.
     """
     table = step.table(Bins.of(np.quantile(step.scores, QUANTILES) + 1e-9 * QUANTILES, FINE_MONTHS))
     counts = np.sum(table.outcomes_at(months), axis=1)
+    if not np.isnan(rate := observed_rate(table, months)):
+        counts = len(step.scores) * np.array([rate, 1 - rate])
     apart = 2**0.5 * ndtri(np.nan_to_num(auroc(table, months), nan=0.5).clip(0.001, 0.999))
     share = counts[0] / max(counts.sum(), 1)
     width = max(step.scores.std(), 1e-9) / np.sqrt(1 + apart**2 * share * (1 - share))

@@ -64,6 +64,7 @@ class Forecast:
     # The 95% interval of each probability in `p_within`. A model of an earlier release has none.
     intervals: dict[float, tuple[float, float]] = field(default_factory=dict)
     missing_covariates: tuple[str, ...] = ()  # each counted as the study's mean
+    time: datetime.time | None = None
 
     @classmethod
     def refused(
@@ -182,6 +183,7 @@ def forecasts_of(
             missing_covariates=missing[at],
             known_scanner=shifts[at] is not None,
             status="ok",
+            time=scan.time,
         )
 
     return [forecast(at, scan) for at, scan in enumerate(scans)]

@@ -1,27 +1,52 @@
-"""A page for each eye: its risk across visits, its conversion curve, and its latest scan."""
+"""A page for each eye, and a worklist of them all."""
 
+import base64
 import datetime
-from collections import defaultdict
+import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
-
 from ocufed.errors import UserError
+from ocufed.experiments import file_digest
 from ocufed.files import numbered, unused, write_atomically
 from ocufed.forecast.metadata import ForecastMetadata
-from ocufed.forecast.time import HORIZONS, SPAN_MONTHS
-from ocufed.pages.charts import Axis, Chart, Line, shares
+from ocufed.forecast.time import main_horizon
+from ocufed.pages import wording
+from ocufed.pages.charts import Axis, Chart, Line
 from ocufed.pages.pictures import data_address
 from ocufed.pages.rendering import render
-from ocufed.pages.tables import TextTable, number
+from ocufed.pages.tables import TextTable
 from ocufed.terminal import note, track
 from ocufed_client.forecast.predict import Forecast, Reading
-from ocufed_client.pages.saliency import grad_cam, overlaid
+from ocufed_client.pages.saliency import heat_map, overlaid
 from ocufed_client.preparing.store import as_picture
 
 INDEX, PAGES = "index.html", "eye-[0-9]*[0-9].html"
 MARK = b"<title>Forecasts by eye</title>"
+
+
+@dataclass
+class EyeRecord:
+    """One eye's results, in order of time. A scan without a patient or a side stands alone."""
+
+    page: str  # its file's name, which depends on nothing but the eye
+    visits: list[Forecast] = field(default_factory=list)
+    refused: list[Forecast] = field(default_factory=list)
+    latest_key: int = 0  # in the store
+
+    @property
+    def latest(self) -> Forecast:
+        return self.visits[-1]
+
+    @property
+    def looks_converted(self) -> bool:
+        return (self.latest.p_converted or 0) > 0.5
+
+    @property
+    def has_later_refusal(self) -> bool:
+        return any(_when(each)[0] > _when(self.latest)[0] for each in self.refused)
 
 
 def require_pages_folder(folder: Path) -> None:
@@ -31,24 +56,64 @@ def require_pages_folder(folder: Path) -> None:
         raise UserError(f"{folder} is a file, or holds other pages. Name a new folder in --pages.")
 
 
-def write_eye_pages(folder: Path, read: Reading, metadata: ForecastMetadata) -> Path:
-    """Write the pages and return their index. Files are numbered, as an id may be no valid name."""
-    eyes: dict[object, list[int]] = defaultdict(list)
-    for key, each in sorted(read.forecasts.items(), key=lambda item: _order(item[1])):
-        eyes[_eye(each) or key].append(key)
-    refused: dict[object, list[Forecast]] = defaultdict(list)
-    for each in filter(_eye, read.refused):
-        refused[_eye(each)].append(each)
-    pages = {f"eye-{at:05d}.html": keys for at, keys in enumerate(eyes.values(), 1)}
-
+def write_eye_pages(
+    folder: Path, read: Reading, metadata: ForecastMetadata, model_file: Path
+) -> Path:
+    """Write the pages and return their index."""
+    eyes = _by_eye(read)
+    reached = [*filter(metadata.calibration.reaches, read.results[0].p_within)]
+    shared = {
+        "wording": wording,
+        "metadata": metadata,
+        "months": main_horizon(reached) if reached else None,
+        "model": f"{model_file.name} (SHA-256 {(file_digest(model_file) or '')[:12]})",
+        "today": datetime.date.today(),
+    }
+    script = files(__package__).joinpath("worklist.js").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    listed = {"eyes": eyes, "refused": read.refused, "script": script, "digest": digest}
     _keep_earlier_pages(folder)
-    latest = {name: read.forecasts[keys[-1]] for name, keys in pages.items()}
-    index = render(__package__, "eyes.html", latest=latest, refused=read.refused)
-    write_atomically(folder / INDEX, index, mode=0o600)
-    for name, keys in track(pages.items(), "Writing pages"):
-        page = _page(keys, refused[_eye(latest[name])], read, metadata)
-        write_atomically(folder / name, page, mode=0o600, durable=False)
+    write_atomically(folder / INDEX, render(__package__, "eyes.html", **listed, **shared), 0o600)
+    modality = metadata.architecture.modality
+    for eye in track(eyes, "Writing pages"):
+        picture = as_picture(read.images.store.pixels(eye.latest_key), modality)
+        heat = overlaid(picture, heat_map(read.images, eye.latest_key))
+        page = render(
+            __package__,
+            "eye.html",
+            eye=eye,
+            curves=_charts(eye.visits, reached) if reached else [],
+            visits=_table(eye.visits, metadata.event),
+            pictures=[data_address(each, quality=90) for each in (picture, heat)],
+            **shared,
+        )
+        write_atomically(folder / eye.page, page, mode=0o600, durable=False)
     return folder / INDEX
+
+
+def _by_eye(read: Reading) -> list[EyeRecord]:
+    """Group the results. The eye whose latest scan scores highest comes first."""
+    eyes: dict[str, EyeRecord] = {}
+    for key, each in sorted(read.forecasts.items(), key=lambda item: _when(item[1])):
+        eye = eyes.setdefault(page := _page_name(each), EyeRecord(page))
+        eye.visits.append(each)
+        eye.latest_key = key
+    for each in sorted(read.refused, key=_when):
+        if found := eyes.get(_page_name(each)):
+            found.refused.append(each)
+    return sorted(eyes.values(), key=lambda eye: -(eye.latest.score or 0))
+
+
+def _page_name(scan: Forecast) -> str:
+    """Name a page by a hash, since an id may be no valid name."""
+    eye = (
+        (scan.patient_id, scan.eye) if scan.patient_id and scan.eye else (str(scan.path), scan.eye)
+    )
+    return f"eye-{int.from_bytes(hashlib.sha256(ascii(eye).encode()).digest()[:7]):017d}.html"
+
+
+def _when(scan: Forecast) -> tuple[datetime.date, datetime.time]:
+    return scan.date or datetime.date.min, scan.time or datetime.time.min
 
 
 def _keep_earlier_pages(folder: Path) -> None:
@@ -59,62 +124,38 @@ def _keep_earlier_pages(folder: Path) -> None:
         note(f"The earlier pages are kept in {aside}.")
 
 
-def _eye(forecast: Forecast) -> tuple[str, str] | None:
-    return (forecast.patient_id, forecast.eye) if forecast.patient_id and forecast.eye else None
+def _charts(visits: Sequence[Forecast], horizons: Sequence[float]) -> list[Chart]:
+    """Draw the latest forecast by horizon, and the main horizon's forecast by visit."""
+    months, latest = main_horizon(horizons), visits[-1]
+    x = Axis.around("months after the scan", [0, *horizons], least_step=1)
+    charts = [_chart("The latest scan's chance, by time", x, [(m, latest, m) for m in horizons])]
+    if len(dated := [(_year(each.date), each, months) for each in visits if each.date]) > 1:
+        x = Axis.around("year of the scan", [year for year, *_ in dated], least_step=1)
+        charts.append(_chart(f"The chance within {months:g} months, by visit", x, dated))
+    return charts
 
 
-def _order(forecast: Forecast) -> tuple[object, ...]:
-    return forecast.patient_id, forecast.eye or "", forecast.date or datetime.date.min
-
-
-def _page(
-    keys: Sequence[int], refused: Sequence[Forecast], read: Reading, metadata: ForecastMetadata
-) -> bytes:
-    visits = [read.forecasts[key] for key in keys]
-    modality = metadata.architecture.modality
-    picture = as_picture(read.images.store.pixels(keys[-1]), modality)
-    heat = grad_cam(read.images, keys[-1])
-    return render(
-        __package__,
-        "eye.html",
-        latest=visits[-1],
-        refused=sorted(refused, key=_order),
-        curves=[*_risk_chart(visits), _conversion_chart(visits[-1], metadata)],
-        visits=_table(visits),
-        modality=modality,
-        picture=data_address(picture, quality=90),
-        saliency=None if heat is None else data_address(overlaid(picture, heat), quality=90),
-    )
-
-
-def _risk_chart(visits: Sequence[Forecast]) -> list[Chart]:
-    points = [(_year(each.date), each.risk or 0) for each in visits if each.date]
-    if not points:
-        return []
-    years = Axis.around("year", [year for year, _ in points], least_step=1)
-    return [Chart("Risk across visits", years, shares("percentile"), [Line("", points, "dotted")])]
+def _chart(title: str, x: Axis, places: Sequence[tuple[float, Forecast, float]]) -> Chart:
+    """Each place has a value of x, a forecast, and the horizon to show of it."""
+    points = [(at, scan.p_within[months] or 0) for at, scan, months in places]
+    ends = [scan.intervals[months] for _, scan, months in places if scan.intervals]
+    highest = max(0.2, *(each[1] for each in (*points, *ends)))  # a small chance must look small
+    y = Axis.around("chance", [0, highest], "{:.0%}")
+    return Chart(title, x, y, [Line("", points, "dotted", ends)])
 
 
 def _year(date: datetime.date) -> float:
     return date.year + date.timetuple().tm_yday / 366
 
 
-def _conversion_chart(visit: Forecast, metadata: ForecastMetadata) -> Chart:
-    score, curves = np.array([visit.score]), metadata.calibration.curves
-    points = [(months, curves.probability(score, months)[0]) for months in range(SPAN_MONTHS + 1)]
-    months = Axis("months after the latest scan", range(0, SPAN_MONTHS + 1, 6))
-    return Chart("Conversion curve", months, shares("converted by then"), [Line("", points)])
-
-
-def _table(visits: Sequence[Forecast]) -> TextTable:
-    header = ["date", "risk", "group", "converted", *(f"{months} months" for months in HORIZONS)]
+def _table(visits: Sequence[Forecast], event: str) -> TextTable:
+    header = ["scan", "shows it already", *(f"within {m:g} months" for m in visits[0].p_within)]
     rows = [
         [
-            str(each.date or "unknown"),
-            f"{each.risk:.2f}",
-            each.risk_group or "-",
-            *(number(p, "{:.1%}") for p in (each.p_converted, *map(each.p_within.get, HORIZONS))),
+            f"{each.date or 'undated'}{f' {each.time:%H:%M}' if each.time else ''}",
+            wording.percent(each.p_converted),
+            *(wording.chance(p, each.intervals.get(m)) for m, p in each.p_within.items()),
         ]
-        for each in visits
+        for each in reversed(visits)
     ]
-    return TextTable("Visits", header, rows)
+    return TextTable(f"The chance of {event} at each visit", header, rows)

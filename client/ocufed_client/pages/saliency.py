@@ -1,43 +1,56 @@
-"""Grad-CAM (Selvaraju et al., 2017): where in a scan the risk comes from."""
+"""Where in a scan the score comes from, by hiding one part of the scan at a time.
+
+That needs no gradient, so it covers the whole score of any model, with its measures of drusen.
+"""
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional
 
 from ocufed.forecast.model import Network
 from ocufed.messages import Array
 from ocufed_client.features import Images
+from ocufed_client.forecast.scores import drusen_scores
 
-STRIDE = 8  # of the layer that is looked at; the last has too few cells to point at a druse
-GLOW = np.array([255, 60, 0])
+GRIDS = {"oct": (1, 16), "fundus": (4, 4)}  # the parts, down and across
+FAINTEST = 0.5  # a smaller fall in the score is not drawn at full strength
+GLOW = np.array([255, 120, 0])
 
 
-def grad_cam(images: Images[Network], key: int) -> Array | None:
-    """Return a heat map in [0, 1] for the scan, or None if the encoder has no feature maps.
+class Occluded:
+    """A scan with its part `key` hidden. The key after the last part gives the whole scan.
 
-    The gradient weighs each cell of a map, as in HiResCAM: its mean serves only the last layer.
+    In a flattened B-scan, each row's median stands in, which is the retina without a lesion.
     """
-    network = images.network
-    stages = getattr(network.encoder, "feature_info", ())
-    if not stages or network.architecture.private:
-        return None
-    stage = min(reversed(stages), key=lambda each: abs(each["reduction"] - STRIDE))
-    seen: list[Tensor] = []
-    layer = network.encoder.get_submodule(stage["module"])
-    with layer.register_forward_hook(lambda _, __, output: seen.append(output)):
-        risk = network(images.triplets(np.array([key]), np.array(images.middle)).requires_grad_())
-    maps = seen[-1]
-    if maps.ndim != 4 or maps.shape[1] != stage["num_chs"]:
-        return None
-    (gradient,) = torch.autograd.grad(risk.sum(), maps)
-    heat = (gradient * maps.detach()).float().sum(dim=1, keepdim=True).relu()
-    whole = np.zeros(images.store.pixels(key).shape[1:], np.float32)
-    heat = functional.interpolate(heat, whole[images.rows].shape, mode="bilinear")[0, 0]
-    whole[images.rows] = (heat / heat.max().clamp(min=1e-9)).cpu().numpy()
+
+    def __init__(self, pixels: Array, grid: tuple[int, int]) -> None:
+        rows, columns = (
+            np.arange(size) * n // size for size, n in zip(pixels.shape[1:], grid, strict=True)
+        )
+        self._pixels, self._part = pixels, rows[:, None] * grid[1] + columns
+        across = 2 if grid[0] == 1 else (1, 2)
+        self._plain = np.median(pixels, axis=across, keepdims=True).astype(pixels.dtype)
+
+    def pixels(self, key: int) -> Array:
+        return np.where(self._part == key, self._plain, self._pixels)
+
+
+def heat_map(images: Images[Network], key: int) -> Array:
+    """Return a map in [0, 1] of how far the score falls when each part is hidden."""
+    network, pixels = images.network, images.store.pixels(key)
+    grid = GRIDS[network.architecture.modality]
+    occluded, keys = Occluded(pixels, grid), np.arange(np.prod(grid) + 1)
+    scores = Images(occluded, network).read(keys, network.score)
+    scores += drusen_scores(occluded, network.architecture, keys)
+    falls = (scores[-1] - scores[:-1]).clip(0)
+    heat = torch.from_numpy(falls / max(falls.max(), FAINTEST)).view(1, 1, *grid)
+    whole = np.zeros(pixels.shape[1:])
+    whole[images.rows] = functional.interpolate(heat, whole[images.rows].shape, mode="bilinear")[
+        0, 0
+    ]
     return whole
 
 
 def overlaid(picture: Array, heat: Array) -> Array:
-    opacity = 0.6 * heat[..., None]
+    opacity = 0.5 * heat[..., None]
     return ((1 - opacity) * np.atleast_3d(picture) + opacity * GLOW).astype(np.uint8)

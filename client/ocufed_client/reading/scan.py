@@ -57,6 +57,7 @@ class UnfiledScan:
     row_mm: float = 0.0
     column_mm: float = 0.0
     flaw: str = ""
+    time: datetime.time | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Everything about a forecast model except its weights."""
 
 import re
+from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Literal, Self
 
@@ -26,6 +27,11 @@ ALIKE = 1.12, 1.35
 
 def event_name(endpoint: str | None, modality: Modality) -> str:
     return endpoint or (DEFAULT_ENDPOINT if modality == "oct" else "conversion")
+
+
+def has_synthetic(by_site: Mapping[str, Iterable[str]]) -> bool:
+    """Whether any of the sites' scanners is one that the synthetic cohort names."""
+    return any(name.startswith("Synthetic ") for names in by_site.values() for name in names)
 
 
 def are_alike(one: PixelSize, other: PixelSize) -> bool:
@@ -78,6 +84,11 @@ class ForecastMetadata(Record):
             for site, scanners in self.adjustments.items()
         }
         return self.changed(adjustments=adjustments)
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether any of its scans were drawn."""
+        return has_synthetic(self.adjustments)
 
     @property
     def event(self) -> str:

@@ -13,6 +13,7 @@ from ocufed.messages import Array
 from ocufed.records import Record
 
 FEWEST_CONVERTERS = 3
+MISFIT = 0.3  # in log odds: how far a real curve may lie from a logistic one, however many convert
 
 
 class Variance(Record):
@@ -63,6 +64,6 @@ class Support(Record):
         """
         nearest = self.variances[min(self.variances, key=lambda at: abs(np.log(at / months)))]
         converters = converters.clip(max=self.converters)
-        variance = nearest.level * self.converters / converters
+        variance = MISFIT**2 + nearest.level * self.converters / converters
         variance += nearest.slope * (scores - nearest.centre) ** 2
         return stdtrit(converters.clip(FEWEST_CONVERTERS) - 1, 0.975) * np.sqrt(variance)

@@ -24,3 +24,9 @@ def percent(probability: float | None) -> str:
     if probability < 0.001:
         return "<0.1%"
     return ">99.9%" if probability > 0.999 else f"{probability:.1%}"
+
+
+def chance(probability: float | None, interval: tuple[float, float] | None) -> str:
+    return percent(probability) + (
+        " ({} to {})".format(*map(percent, interval)) if interval else ""
+    )

@@ -1,9 +1,9 @@
 """The report's opening sentences, and its list of what should worry the reader."""
 
 from collections.abc import Iterator, Mapping
-from itertools import chain
 
 from ocufed.forecast.evaluation import ForecastMetrics, beyond_follow_up
+from ocufed.forecast.metadata import has_synthetic
 from ocufed.pages.tables import number
 from ocufed.pages.wording import listed
 from ocufed_server.census import ENOUGH_EVENTS
@@ -182,7 +182,7 @@ def model_worries(forecast: Evaluation) -> Iterator[str]:
 
 
 def training_worries(training: Training) -> Iterator[str]:
-    if any(scanner.startswith("Synthetic ") for scanner in chain(*training.adjustments.values())):
+    if has_synthetic(training.adjustments):
         yield SYNTHETIC
     yield from (warning(site, training.agreement[site]) for site in training.left_out)
     for each in training.rounds:
