@@ -23,4 +23,13 @@ def opened(file, width):
         page.goto(file.as_uri())
         assert [url for url in fetched if not url.startswith("data:")] == [file.as_uri()]
         assert not errors and page.evaluate("document.documentElement.scrollWidth") <= width
+        assert not cut_off(page)
         yield page
+
+
+def cut_off(page):
+    """The tables that don't fit their place, and so hide a column."""
+    return page.evaluate(
+        "[...document.querySelectorAll('.wide')].filter(e => e.scrollWidth > e.clientWidth + 1)"
+        ".map(e => e.innerText.slice(0, 80))"
+    )

@@ -45,7 +45,7 @@ def test_predict_leaves_a_sheet_alone_and_keeps_earlier_forecasts(finished_study
     (earlier,) = tmp_path.glob("out.earlier-*.csv")
     assert earlier.read_bytes() == first != out.read_bytes()
     assert not (out.stat().st_mode | earlier.stat().st_mode) & 0o077
-    assert (pages / "eye-notes.html").exists() and (pages / "earlier-1/eye-00001.html").exists()
+    assert (pages / "eye-notes.html").exists() and any(pages.glob("earlier-1/eye-*.html"))
 
 
 @pytest.mark.parametrize("name", ["kit/key.pem", "state/ledger.json", "outcomes.csv"])

@@ -66,4 +66,4 @@ def test_the_wheel_runs_the_main_job(sites, tmp_path, monkeypatch):
     model, scan = "vienna/state/model.safetensors", min(sites["southampton"].rglob("*.dcm"))
     run("client", "predict", "--model", model, scan, "--out", "risk.csv", "--pages", "eyes")
     (row,) = csv.DictReader((tmp_path / "risk.csv").read_text().splitlines())
-    assert 0 <= float(row["risk"]) <= 1 and (tmp_path / "eyes/eye-00001.html").exists()
+    assert 0 <= float(row["risk"]) <= 1 and any(tmp_path.glob("eyes/eye-*.html"))

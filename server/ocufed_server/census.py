@@ -50,10 +50,10 @@ class Census(Record):
     events: Events
     warnings: tuple[str, ...]
 
-    def tables(self, width: int = COLUMNS_A_TABLE) -> Iterator[TextTable]:
+    def tables(self) -> Iterator[TextTable]:
         for table in (_first_table, _flow_table):
             for some in batched(
-                [("pooled", self.pooled), *self.sites.items()], width, strict=False
+                [("pooled", self.pooled), *self.sites.items()], COLUMNS_A_TABLE, strict=False
             ):
                 yield table(dict(some))
 

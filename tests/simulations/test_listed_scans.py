@@ -51,7 +51,7 @@ def test_photographs_from_the_study_to_the_pages(study, tmp_path, capsys):
         predict_to_csv(model, [sheet], sheet)
     with pytest.raises(UserError, match=r"forecast\.modality"):
         notebook.simulate(study / "leeds", out=study / "out")
-    with opened(tmp_path / "pages" / "eye-00001.html", PHONE) as page:
+    with opened(min(tmp_path.glob("pages/eye-*.html")), PHONE) as page:
         assert page.evaluate("[...document.images].map(each => each.naturalHeight)") == [256] * 2
 
 

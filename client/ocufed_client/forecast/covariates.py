@@ -3,10 +3,12 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
+from itertools import compress
 
 import numpy as np
 
-from ocufed.forecast.covariates import CovariateModel
+from ocufed.forecast.covariates import MAX_COVARIATES, Covariate, CovariateModel
 from ocufed.messages import Array, Attachments
 from ocufed.model.architecture import Architecture
 from ocufed.splits import Split, patient_hash
@@ -16,6 +18,7 @@ from ocufed_client.forecast.patient_facts import PatientFacts
 from ocufed_client.forecast.scores import Scorer
 from ocufed_client.forecast.visits import Visits
 from ocufed_client.privacy.gate import Gate
+from ocufed_client.reading.scan import Scan
 from ocufed_client.site import patients_file, stamps
 from ocufed_client.task import SiteData
 
@@ -31,28 +34,33 @@ class SiteCovariates:
     def __init__(self, site: SiteData[Cohort], gate: Gate) -> None:
         self._site, self._gate = site, gate
         self._read: dict[str, PatientFacts] = {}
+        self._standardised = lru_cache(MAX_COVARIATES)(self._standardise)
 
     def __call__(self, column: str) -> dict[float, str]:
         return {patient_hash(key): value for key, value in self._facts().values(column).items()}
 
     def columns(self, model: CovariateModel) -> Callable[[Array], Array]:
-        """Return a function from scans' keys to their standardised covariates.
-
-        A value that the gate holds back is missing. So a change to one patient's row moves no
-        figure by that patient alone.
-        """
-        facts, eyes = self._facts(), self._site.data.eyes
-        scans = sorted((scan for eye in eyes for scan in eye.scans), key=lambda scan: scan.key)
-        hashes = np.array([patient_hash(scan.patient_id) for scan in scans])
-        parts = [np.empty((len(scans), 0))]
-        for covariate in model.covariates:
-            values = self(covariate.name)
-            known, name = np.array([*values]), f"values of {covariate.name}"
-            kept = known[self._gate.admit(name, known, values.values(), Split(), "all")]
-            rows = facts.columns(covariate, scans)
-            parts.append(np.where(np.isin(hashes, kept)[:, None], rows, np.nan))
-        table, keys = np.hstack(parts), np.array([scan.key for scan in scans])
+        """Return a function from scans' keys to their standardised covariates."""
+        facts, keys = self._facts(), np.array([scan.key for scan in self._scans])
+        parts = (self._standardised(facts, each.model_dump_json()) for each in model.covariates)
+        table = np.hstack([np.empty((len(keys), 0)), *parts])
         return lambda wanted: table[np.searchsorted(keys, wanted)]
+
+    @cached_property
+    def _scans(self) -> list[Scan]:
+        return sorted((e for eye in self._site.data.eyes for e in eye.scans), key=lambda e: e.key)
+
+    def _standardise(self, facts: PatientFacts, as_json: str) -> Array:
+        """A value that the gate holds back is missing.
+
+        So a change to one patient's row moves no figure by that patient alone.
+        """
+        covariate = Covariate.model_validate_json(as_json)
+        values, name = facts.values(covariate.name), f"values of {covariate.name}"
+        hashes = np.array([*map(patient_hash, values)])
+        kept = {*compress(values, self._gate.admit(name, hashes, values.values(), Split(), "all"))}
+        is_kept = np.array([scan.patient_id in kept for scan in self._scans])
+        return np.where(is_kept[:, None], facts.columns(covariate, self._scans), np.nan)
 
     def _facts(self) -> PatientFacts:
         site, sheet = self._site, patients_file(self._site.folder)

@@ -49,16 +49,13 @@ class Curves(Record):
         """Return the probability of conversion within `months`. At 0, of having converted."""
         return expit(self.log_odds(scores, months))
 
-    def log_odds(self, scores: Array, months: float, error: Array | float = 0) -> Array:
-        """The logit of `probability`. With odds a now and b later, the odds are a + b + ab.
-
-        `error` is added to log b.
-        """
+    def log_odds(self, scores: Array, months: float) -> Array:
+        """The logit of `probability`. With odds a now and b later, the odds are a + b + ab."""
         already = self.stage.logit(scores) if self.stage else np.full_like(scores, -np.inf)
         if months == 0:
             return already
         alpha = self.early_alpha if months < 12 else self.late_alpha
-        later = self.scale * scores + alpha * np.log(months / 12) + self.beta + error
+        later = self.scale * scores + alpha * np.log(months / 12) + self.beta
         if self.last_alpha and months > LATE:
             later += (self.last_alpha - alpha) * np.log(months / LATE)
         return np.logaddexp(later, already + np.logaddexp(0, later))
@@ -89,7 +86,7 @@ class Calibration(Record):
         """The ends of each forecast's 95% interval, shaped (2, scores). See `Support.margins`."""
         assert self.support
         margins = self.support.margins(scores, months, converters)
-        return expit([self.curves.log_odds(scores, months, side * margins) for side in (-1, 1)])
+        return expit(self.curves.log_odds(scores, months) + np.outer([-1, 1], margins))
 
     def with_support(self, table: Table, converters: float, follow_up: int) -> Calibration:
         """Record how precise the curves are, given the table that they were fitted to."""

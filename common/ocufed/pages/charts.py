@@ -31,10 +31,11 @@ class Axis:
 
     @classmethod
     def of_ratios(cls, title: str, values: Sequence[float]) -> Self:
-        """Build a logarithmic axis around 1, which reaches no further than a hundredfold."""
-        widest = max(abs(math.log(value)) for value in values)
-        step = next((each for each in (1.5, 2, 4) if each**2 >= math.exp(widest)), 10)
-        return cls(title, [step**at for at in range(-2, 3)], "{:.3g}", log=True)
+        """Build a logarithmic axis of a few ticks, which reaches no further than a hundredfold."""
+        step = 2 if max(values) / min(values) <= 12 else 10
+        low, high = (math.log(min(max(end(values), 0.01), 100), step) for end in (min, max))
+        powers = range(min(math.floor(low), -1), max(math.ceil(high), 1) + 1)
+        return cls(title, [step**at for at in powers], log=True)
 
     def share(self, value: float) -> float:
         """The place of a value along the axis, from 0 to 1."""

@@ -185,3 +185,22 @@ def test_damage_never_gives_a_traceback(tmp_path_factory, place, noise, lost):
     path.write_bytes(CLEAN.encode()[:place] + noise + CLEAN.encode()[place + lost :])
     with contextlib.suppress(UserError):
         assert {patient for patient, _ in read(path).outcomes} <= VISITS.keys()
+
+
+@pytest.mark.parametrize(
+    ("dates", "expected"),
+    [
+        (",2020-03-04,2020-09-01", Outcome(False, date(2020, 9, 1), competing=True)),
+        (",,2020-09-01", Outcome(False, date(2020, 9, 1), competing=True)),
+        (",2021-05-06,2020-03-04", Outcome(False, date(2020, 3, 4), competing=True)),
+        ("2021-05-06,,2020-03-04", Outcome(False, date(2020, 3, 4), competing=True)),
+        ("2020-03-04,,2021-05-06", Outcome(True, date(2020, 3, 4))),
+        ("2020-03-04,,2020-03-04", Outcome(True, date(2020, 3, 4))),
+        (",2020-03-04,", Outcome(False, date(2020, 3, 4))),
+    ],
+)
+def test_the_first_of_conversion_and_a_competing_event_counts(tmp_path, dates, expected):
+    sheet = save_text(tmp_path, f"{HEADER},Competing date\n007,R,{dates}\n")
+    assert read(sheet).outcomes == {("007", "R"): expected}
+    sheet = save_text(tmp_path, f"{HEADER},Died\n007,R,{dates}\n")
+    assert read(sheet, columns={"competing_date": "Died"}).outcomes == {("007", "R"): expected}

@@ -190,7 +190,7 @@ def training_worries(training: Training) -> Iterator[str]:
             yield f"In round {each.round}, label-free training {alarms}, and was undone."
     changes = {name: of.cindex for name, of in training.adaptation.items() if of.cindex}
     if harmed := [name for name, (before, after) in changes.items() if after <= before - NO_CHANGE]:
-        yield f"Adaptation made the ranking worse at {listed(harmed)}."
+        yield f"Adaptation may have made the ranking worse at {listed(harmed)}."
     if unadjusted := [
         name for name in training.with_outcomes if not training.adjustments.get(name)
     ]:

@@ -17,7 +17,7 @@ from ocufed_server.forecast.report.findings import (
     training_worries,
     worries,
 )
-from ocufed_server.forecast.report.tables import COLUMNS_A_TABLE, metric_blocks
+from ocufed_server.forecast.report.tables import Named, metric_blocks
 from ocufed_server.forecast.report.training import training_blocks
 from ocufed_server.results.metrics import Metrics, Training
 from ocufed_server.results.report import Block, Paragraph, ReportSection
@@ -53,7 +53,7 @@ ENRICHMENT = (
     "but it must screen more for each. These trials have two equal arms and one eye for each "
     f"patient. They can show that a treatment prevents {REDUCTION:.0%} of the events, with "
     f"{POWER:.0%} power at a two-sided level of {ALPHA:.0%}, if nobody drops out. The cut-off is "
-    "on the column risk that `client predict` writes."
+    "on the risk, an eye's rank from 0 to 1, which stands beside each forecast."
 )
 ENRICHMENT_BASES = {
     "observed": "the test patients' outcomes",
@@ -93,13 +93,12 @@ def report_section(metrics: Metrics) -> ReportSection:
     if forecast:
         parts = {
             f"Forecasts of {forecast.event}": _performance(forecast),
+            "The figures in full": [Paragraph(DEFINITIONS), *_results(forecast, in_full=True)],
             "Covariates": _covariates(forecast),
             "Trial enrichment": _enrichment(forecast),
             "Census": _census(metrics.census),
-            "How to read the tables": iter([Paragraph(DEFINITIONS)]),
             "External validation": _external(forecast, in_full=True),
             "Subgroups": _subgroups(forecast, in_full=True),
-            "All the forecast's figures": _results(forecast, in_full=True),
         }
         blocks = {heading: some for heading in parts if (some := [*parts[heading]])}
         warnings += [*model_worries(forecast), *worries(forecast)]
@@ -114,7 +113,7 @@ def report_section(metrics: Metrics) -> ReportSection:
 
 
 def _performance(forecast: Evaluation) -> Iterator[Block]:
-    named = {"pooled": forecast.pooled} | by_site(forecast)
+    named = _after_pooled(forecast, by_site(forecast))
     rates = (figures.rates("Rates", named, months) for months in forecast.pooled.horizons)
     decisions = [figures.decision_chart(*each) for each in forecast.decision_curves.items()]
     for text, charts in (
@@ -154,7 +153,7 @@ def _census(census: Census | None) -> Iterator[Block]:
     if census and census.pooled.patients:
         yield Paragraph(f"These are all of the hospitals' patients. {WITHHELD}")
         yield figures.cohort_sizes(census)
-        yield from census.tables(COLUMNS_A_TABLE)
+        yield from census.tables()
 
 
 def _external(forecast: Evaluation, in_full: bool) -> Iterator[Block]:
@@ -188,8 +187,13 @@ def _subgroups(forecast: Evaluation, in_full: bool) -> Iterator[Block]:
 
 
 def _results(forecast: Evaluation, in_full: bool) -> Iterator[Block]:
-    named = {"pooled": forecast.pooled} | forecast.sites
+    named = _after_pooled(forecast, forecast.sites)
     yield from metric_blocks(f"Forecasts on {forecast.part} patients", named, in_full)
+
+
+def _after_pooled(forecast: Evaluation, sites: Named) -> Named:
+    own = {"site pooled" if name == "pooled" else name: of for name, of in sites.items()}
+    return {"pooled": forecast.pooled} | own
 
 
 def _model_card(training: Training, forecast: Evaluation | None) -> dict[str, str]:

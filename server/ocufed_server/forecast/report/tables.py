@@ -8,6 +8,7 @@ from ocufed.forecast.evaluation import ForecastMetrics, Statistics, fitted_names
 from ocufed.pages.tables import TextTable, number
 from ocufed_server.results.report import Block, Paragraph
 
+type Named = Mapping[str, ForecastMetrics]
 type Columns = Sequence[tuple[str, ForecastMetrics]]
 
 TITLES = {
@@ -22,12 +23,10 @@ TITLES = {
     "calibration_slope": "Calibration slope",
 }
 BRIEF = 4  # the first few of TITLES, for the terminal
-COLUMNS_A_TABLE = 3  # which fit a phone
+COLUMNS_A_TABLE = 4
 
 
-def metric_blocks(
-    title: str, named: Mapping[str, ForecastMetrics], in_full: bool
-) -> Iterator[Block]:
+def metric_blocks(title: str, named: Named, in_full: bool) -> Iterator[Block]:
     """Yield the metrics in tables of a few columns, and why any is missing."""
     for some in batched(named.items(), COLUMNS_A_TABLE, strict=False):
         yield metrics_table(title, some, in_full)
