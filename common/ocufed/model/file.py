@@ -21,7 +21,7 @@ from ocufed.records import Record
 from ocufed.scans import PREPARATION_VERSION, require_preparation
 from ocufed.tensor_files import Format
 
-MODEL = Format("model", version=4, checked_since=3)
+MODEL = Format("model", version=5, checked_since=3)
 
 
 class Header(BaseModel):

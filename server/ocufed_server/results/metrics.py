@@ -19,7 +19,7 @@ from ocufed_server.provenance import DataChange
 from ocufed_server.results.privacy import SitePrivacy
 from ocufed_server.screening.evaluation import ScreeningEvaluation
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Training(Record):
