@@ -30,7 +30,7 @@ HOSTILE = "../<b>=1"
 @pytest.fixture
 def patient(sites, tmp_path):
     """One patient's scans, under an id that is hostile to a page and to a file's name."""
-    scans = shutil.copytree(min(sites["vienna"].glob("scans/*")), tmp_path / "scans")
+    scans = shutil.copytree(sorted(sites["vienna"].glob("scans/*"))[1], tmp_path / "scans")
     for file in scans.iterdir():
         scan = pydicom.dcmread(file)
         scan.PatientID = HOSTILE

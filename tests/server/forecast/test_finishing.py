@@ -124,17 +124,20 @@ def test_intervals_hold_the_true_probability_and_narrow_with_more_events(tmp_pat
     converts = (truth.uncensored_event == Event.CONVERSION) & (truth.uncensored_days <= 365)
     true = [converts[abs(scores - score) < 0.3].mean() for score in grid]
 
-    def interval(seed, patients, converters=np.inf):
-        (folder := tmp_path / f"{seed}-{patients}-{converters}").mkdir()
+    def calibrated(seed, patients):
+        (folder := tmp_path / f"{seed}-{patients}").mkdir()
         plan = SitePlan("north", patients=patients, seed=seed, population=FRAIL)
-        metadata = TrueStudy(folder, [plan]).metadata
+        return TrueStudy(folder, [plan]).metadata
+
+    def interval(metadata, converters=np.inf):
         shifted = grid + metadata.shift("north", "Aster")
         return metadata.calibration.interval(shifted, 12, np.full(3, converters))
 
-    lows, highs = np.stack([interval(seed, 100) for seed in range(20)], axis=1)
+    lows, highs = np.stack([interval(calibrated(seed, 100)) for seed in range(20)], axis=1)
     assert np.mean((lows <= true) & (true <= highs)) >= 0.9
-    large, new_scanner = np.diff(interval(0, 800), axis=0), np.diff(interval(0, 800, 4), axis=0)
-    assert (large < np.mean(highs - lows, axis=0)).all() and (large < new_scanner / 2).all()
+    large = calibrated(0, 800)
+    own, new_scanner = (np.diff(interval(large, each), axis=0) for each in (np.inf, 4))
+    assert (own < np.mean(highs - lows, axis=0)).all() and (own < new_scanner / 2).all()
 
 
 def test_under_differential_privacy(tmp_path, monkeypatch):
