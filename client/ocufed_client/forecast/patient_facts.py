@@ -85,15 +85,15 @@ def facts_for_prediction(
     names: ColumnNames,
 ) -> PatientFacts:
     """Use `sheet`, or else the patients.csv of the site and those that lie with `paths`."""
-    if sheet:
-        return PatientFacts([sheet], names, scans)
-    folders = {folder for path in paths for folder in _homes(path.absolute())}
-    folders |= {site.absolute()} if site and site.is_dir() else set()
-    found = {sheet.resolve(): folder for folder in folders if (sheet := patients_file(folder))}
+    folders = [site] if site and site.is_dir() else []
+    if not sheet:
+        folders += [folder for path in paths for folder in _homes(path.absolute())]
+    found = [sheet] if sheet else filter(None, map(patients_file, dict.fromkeys(folders)))
+    sheets = {each.resolve(): each.parent for each in found}
     # A site's sheet gives the age at the patient's first scan there, which may not be in `paths`.
     ids = {scan.patient_id for scan in scans}
-    earlier = [e for folder in found.values() for e in _stored_scans(folder) if e.patient_id in ids]
-    return PatientFacts(sorted(found), names, [*earlier, *scans], must_match=False)
+    earlier = [e for home in sheets.values() for e in _stored_scans(home) if e.patient_id in ids]
+    return PatientFacts(sorted(sheets), names, [*earlier, *scans], must_match=bool(sheet))
 
 
 def _homes(path: Path) -> list[Path]:

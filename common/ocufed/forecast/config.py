@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from ocufed.forecast.covariates import MAX_COVARIATES
-from ocufed.forecast.time import HORIZONS, Horizons
+from ocufed.forecast.time import Horizons
 from ocufed.optimisation import MAX_STEPS, Optimiser, Weight
 from ocufed.plugins import NAME
 from ocufed.records import Names, Record, added_later
@@ -65,7 +65,7 @@ class ForecastConfig(Record):
     subgroups: Names = added_later((), max_length=20)  # `scanner`, or columns of patients.csv
     covariates: Names = added_later((), max_length=MAX_COVARIATES)  # columns of patients.csv
     endpoint: Endpoint | None = added_later(None)  # the event's name
-    horizons: Horizons = added_later(HORIZONS)  # months
+    horizons: Horizons | None = added_later(None)  # months
 
 
 # For `quick` and `standard`, which differ in the size of their encoders.

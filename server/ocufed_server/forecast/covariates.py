@@ -44,7 +44,7 @@ def fit_covariates(
 
     def sums_at(values: Array) -> Regression:
         model = CovariateModel(covariates=scaled, image_weight=values[0], weights=values[1:])
-        return federation.ask(FitCovariates(**fields | {"covariates": model}), weights).sums
+        return federation.ask(FitCovariates(**{**fields, "covariates": model}), weights).sums
 
     first = sums_at(np.zeros(1 + len(owner))) if scaled else None
     is_known = first.information.diagonal() > NO_INFORMATION if first else np.zeros(1, bool)

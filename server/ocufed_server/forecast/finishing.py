@@ -77,10 +77,10 @@ def _targets(progress: Progress) -> tuple[str | None, tuple[int, ...], list[str]
     config, first = progress.settings.forecast, _first_model(progress)
     names = [*dict.fromkeys(name.lower() for name in config.covariates)]
     if not first:
-        return config.endpoint, config.horizons, names
+        return config.endpoint, config.horizons or HORIZONS, names
     return (
         config.endpoint or first.endpoint,
-        first.calibration.horizons if config.horizons == HORIZONS else config.horizons,
+        config.horizons or first.calibration.horizons,
         names or sorted(first.covariates.asked_for if first.covariates else ()),
     )
 

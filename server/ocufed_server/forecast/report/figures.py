@@ -14,7 +14,7 @@ LAST_MONTH = 48  # of the curves by risk group, unless a horizon lies beyond it
 
 def ranking(title: str, named: Mapping[str, ForecastMetrics]) -> list[Forest]:
     estimates = [
-        Estimate(name, of.cindex, of.intervals and of.intervals.cindex)
+        Estimate(name, of.cindex, of.intervals.cindex if of.intervals else None)
         for name, of in named.items()
         if of.cindex is not None
     ]
@@ -24,7 +24,9 @@ def ranking(title: str, named: Mapping[str, ForecastMetrics]) -> list[Forest]:
 
 def rates(title: str, named: Mapping[str, ForecastMetrics], months: int) -> list[Forest]:
     estimates = [
-        Estimate(name, observed, of.intervals and of.intervals.observed_rate[months], forecast)
+        Estimate(
+            name, observed, of.intervals.observed_rate[months] if of.intervals else None, forecast
+        )
         for name, of in named.items()
         if (observed := of.observed_rate[months]) is not None
         and (forecast := of.predicted_rate[months]) is not None

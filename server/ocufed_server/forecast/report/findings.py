@@ -70,13 +70,13 @@ def _cindex(metrics: ForecastMetrics) -> str:
 def verdict(metrics: ForecastMetrics, months: int) -> str | None:
     """Set the mean forecast beside the observed rate. None if either is unknown."""
     forecast, observed = metrics.predicted_rate[months], metrics.observed_rate[months]
-    if forecast is None or not observed:
+    if forecast is None or observed is None:
         return None
     direction = "high" if forecast > observed else "low"
     interval = metrics.intervals and metrics.intervals.observed_rate[months]
     if interval and not interval[0] <= forecast <= interval[1]:
         return f"are too {direction}"
-    if max(forecast / observed, observed / max(forecast, 1e-9)) > FAR_OFF:
+    if max(forecast, observed) > FAR_OFF * min(forecast, observed):
         return f"look too {direction}, though that may be chance"
     return "agree with what happened" + ", within chance" * bool(interval)
 
