@@ -8,24 +8,29 @@ from typing import Annotated
 
 import typer
 
+from benchmarks.busy import busy
 from benchmarks.coding import coding
+from benchmarks.cohorts import Cohorts
+from benchmarks.commands import commands
 from benchmarks.compute import compute
 from benchmarks.gpu import gpu
 from benchmarks.measuring import Row
-from benchmarks.predicting import predicting
+from benchmarks.predicting import predicting, screening
 from benchmarks.reading import reading
 from benchmarks.rounds import deployed, simulated
 from benchmarks.scale import scale
+from benchmarks.second import second
 from benchmarks.traffic import traffic
 from ocufed.errors import UserError
 from ocufed.terminal import note, run_command
-from ocufed_sim.cli import Out
+from ocufed_sim.cli import Config, Out
 from ocufed_sim.experiments.markdown import markdown_table, publish
 
 PARTS_HELP = (
-    "gpu, deployed, simulated, traffic, coding, reading, predicting, scale or compute. "
-    "May be repeated."
+    "gpu, busy, predicting, screening, deployed, simulated, traffic, coding, second, reading, "
+    "commands, scale or compute. May be repeated."
 )
+DATA_HELP = "The real B-scans of `ocufed-lab anatomy`, for coding and compute. [default: drawn]"
 
 cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -38,18 +43,27 @@ def speed(
     seeds: Annotated[int, typer.Option(min=1, max=100)] = 3,
     scans: Annotated[int, typer.Option(min=1200, help="At the largest site.")] = 50_000,
     sites: Annotated[int, typer.Option(min=10, max=1000, help="In the largest study.")] = 100,
+    data: Annotated[Path | None, typer.Option(help=DATA_HELP)] = None,
+    patients: Annotated[int, typer.Option(min=30, help="At a site, in coding and compute.")] = 100,
+    unseen: Annotated[int, typer.Option(min=30, help="The patients who score those.")] = 500,
+    config: Config = None,
 ) -> None:
     """Time each piece of work beside its baseline or its peers. Needs Linux."""
+    cohorts = Cohorts(out, data, patients, unseen, config)
     parts: dict[str, Callable[[Path], Iterator[Row]]] = {
         "gpu": gpu,
+        "busy": busy,
+        "predicting": predicting,
+        "screening": screening,
         "deployed": deployed,
         "simulated": simulated,
         "traffic": traffic,
-        "coding": partial(coding, cohorts=out),
+        "coding": partial(coding, cohorts=cohorts),
+        "second": second,
         "reading": reading,
-        "predicting": predicting,
+        "commands": commands,
         "scale": partial(scale, scans=scans, sites=sites),
-        "compute": partial(compute, cohorts=out, minutes=minutes, seeds=seeds),
+        "compute": partial(compute, cohorts=cohorts, minutes=minutes, seeds=seeds),
     }
     if unknown := [name for name in only or () if name not in parts]:
         raise UserError(f"There is no part '{unknown[0]}'. Use {', '.join(parts)}.")

@@ -1,4 +1,4 @@
-"""The compute that `quick` needs to match the paper's recipe, on the demo's synthetic sites."""
+"""The compute that `quick` needs to match the paper's recipe."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -6,17 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.cohorts import Cohorts
 from benchmarks.measuring import Row, compared, time_spent_in
 from benchmarks.paper_baseline import image_by_image, in_float32, papers_settings
-from ocufed.settings import StudySettings, load_settings
+from ocufed.settings import StudySettings
 from ocufed_server.forecast.progress import Progress
 from ocufed_server.forecast.strategy import train
-from ocufed_sim.experiments.adaptation import Bench
 from ocufed_sim.experiments.runs import Hospital, changed
 from ocufed_sim.grid import run_apps
-from ocufed_sim.synthetic.cohort import demo_plans
 
-UNSEEN_PATIENTS = 500
 SECURE_SUM = "ocufed_server.aggregator.secure_sum", "ocufed_client.privacy.outbox.Outbox.put"
 
 
@@ -37,15 +35,15 @@ class Course:
         return max(reached for _, reached in self.points)
 
 
-def compute(folder: Path, cohorts: Path, minutes: float, seeds: int) -> Iterator[Row]:
+def compute(folder: Path, cohorts: Cohorts, minutes: float, seeds: int) -> Iterator[Row]:
     """Validation patients are few, so each seed draws its own."""
     for seed in range(seeds):
-        rows = _of_seed(Bench(UNSEEN_PATIENTS, cohorts), seed, folder / str(seed), minutes)
-        yield from ((f"seed {seed}: {row[0]}", *row[1:]) for row in rows)
+        rows = _of_seed(cohorts, seed, folder / str(seed), minutes)
+        yield from ((f"{cohorts.anatomy}, seed {seed}: {row[0]}", *row[1:]) for row in rows)
 
 
-def _of_seed(bench: Bench, seed: int, folder: Path, minutes: float) -> Iterator[Row]:
-    plans, settings = demo_plans(seed), load_settings("quick", seed=seed)
+def _of_seed(cohorts: Cohorts, seed: int, folder: Path, minutes: float) -> Iterator[Row]:
+    bench, plans, settings = cohorts.bench(), cohorts.plans(seed), cohorts.settings(seed)
     hospitals = [bench.hospital(plan) for plan in plans]
     with time_spent_in(*SECURE_SUM) as masking:
         ours = _course(hospitals, settings, folder / "ours", minutes)

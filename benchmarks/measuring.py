@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from pkgutil import resolve_name
+from statistics import median
 from time import perf_counter, process_time
 from unittest.mock import patch
 
@@ -19,6 +20,7 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 """
+Command = Sequence[str | os.PathLike[str]]
 Row = tuple[str, str, str, str]  # the work, ours, the baseline, and the ratio
 
 
@@ -28,11 +30,20 @@ class Cost:
     cpu_seconds: float
     megabytes: float  # of the largest process
 
+    def __str__(self) -> str:
+        return f"{self.seconds:,.1f} s ({self.cpu_seconds:,.1f} s of processor)"
 
-def measure(*command: str | os.PathLike[str]) -> Cost:
+
+def measure(*command: str | os.PathLike[str], env: Mapping[str, str] | None = None) -> Cost:
     started = perf_counter()
-    usage = subprocess.check_output([sys.executable, "-c", LAUNCH, *command])
+    usage = subprocess.check_output([sys.executable, "-c", LAUNCH, *command], env=env)
     return Cost(perf_counter() - started, *map(float, usage.split()))
+
+
+def in_turn(commands: Sequence[Command], times: int) -> list[Cost]:
+    """Each command's median cost. They take turns, so that other work slows them alike."""
+    runs = [[astuple(measure(*command)) for command in commands] for _ in range(times)]
+    return [Cost(*map(median, zip(*each, strict=True))) for each in zip(*runs, strict=True)]
 
 
 @contextmanager
@@ -57,3 +68,8 @@ def time_spent_in(*functions: str) -> Iterator[list[float]]:
 
 def compared(work: str, ours: float, baseline: str, theirs: float, unit: str = "s") -> Row:
     return work, f"{ours:,.2f} {unit}", f"{baseline}: {theirs:,.2f} {unit}", f"{theirs / ours:.2f}x"
+
+
+def faster(work: str, ours: Cost, baseline: str, theirs: Cost) -> Row:
+    ratios = f"{theirs.seconds / ours.seconds:.2f}x ({theirs.cpu_seconds / ours.cpu_seconds:.2f}x)"
+    return work, str(ours), f"{baseline}: {theirs}", ratios

@@ -1,36 +1,61 @@
-"""`client predict`, beside a plain script that only reads the scans and runs the encoder."""
+"""`client predict` and `client screen`, beside a script that only reads and runs the encoder."""
 
+import shutil
 import sys
 from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 
 import pydicom
 
-from benchmarks.measuring import BIN, Row, compared, measure
+from benchmarks.measuring import BIN, Row, faster, in_turn, measure
 from benchmarks.reading import write_copies
-from ocufed.forecast.config import DEFAULT
+from ocufed.forecast.model import load_model
+from ocufed.model.architecture import Architecture
+from ocufed.screening.model import load_screener
+from ocufed_sim.screening.images import write_images
+from ocufed_sim.synthetic.course import Population
 from ocufed_sim.synthetic.site import SitePlan, write_site
 
-MANY_SCANS = 3000
-BARE_ENCODER = f"""
-import pathlib, pydicom, sys, timm, torch
-encoder = timm.create_model("convnext_atto", num_classes=0).eval().requires_grad_(False)
-for path in pathlib.Path(sys.argv[1]).iterdir():
-    volume = torch.tensor(pydicom.dcmread(path).pixel_array[None]).float()
-    slices = torch.nn.functional.interpolate(volume, ({DEFAULT.rows}, {DEFAULT.columns}))
-    encoder(torch.cat([slices[:, first : first + 3] for first in range(3)]))
-"""
+MANY = 1000
+COLD_STARTS = 3
+SCRIPT = Path(__file__).with_name("plain_script.py")
+UNTRAINED = "forecast: {rounds: 1}\nscreening: {rounds: 0}"
+CLASSES = {"oct/normal": 15, "oct/drusen": 15}  # patients
 
 
 def predicting(folder: Path) -> Iterator[Row]:
-    site = write_site(folder / "sample", SitePlan("sample", patients=40))
-    (folder / "study.yaml").write_text("forecast: {rounds: 1}")
-    measure(BIN / "simulate", site, "--out", folder, "--config", folder / "study.yaml")
-    options = "--model", folder / "model.safetensors", "--out", folder / "forecasts.csv"
+    plan = SitePlan("sample", patients=25, population=Population(first_stage=0.7))
+    model = _model_of(site := write_site(folder / "sample", plan), folder)
+    architecture = load_model(model).metadata.architecture
     volume = pydicom.dcmread(min(site.rglob("*.dcm")))
-    for count in 1, MANY_SCANS:
+    for count in 1, MANY:
         scans = write_copies(volume, folder / str(count), count) / "scans"
-        ours = measure(BIN / "client", "predict", scans, *options)
-        bare = measure(sys.executable, "-c", BARE_ENCODER, scans)
-        work = f"`client predict` on {count:,} scan{'s' * (count > 1)}"
-        yield compared(work, ours.seconds, "pydicom and timm, without flattening", bare.seconds)
+        yield from _beside_script("predict", scans, model, architecture)
+
+
+def screening(folder: Path) -> Iterator[Row]:
+    write_images(site := folder / "sample", CLASSES)
+    model, images = _model_of(site, folder), folder / "images"
+    images.mkdir()
+    for number, image in zip(range(MANY), cycle(site.rglob("*.png"))):
+        shutil.copy(image, images / f"{number}.png")
+    yield from _beside_script("screen", images, model, load_screener(model).metadata.architecture)
+
+
+def _model_of(site: Path, folder: Path) -> Path:
+    (folder / "study.yaml").write_text(UNTRAINED)
+    measure(BIN / "simulate", site, "--out", folder, "--config", folder / "study.yaml")
+    return folder / "model.safetensors"
+
+
+def _beside_script(command: str, inputs: Path, model: Path, shape: Architecture) -> Iterator[Row]:
+    count = len([*inputs.iterdir()])
+    client = BIN / "client", command, inputs, "--model", model, "--out", model.with_name("out.csv")
+    script = sys.executable, SCRIPT, inputs, shape.encoder, str(shape.rows), str(shape.columns)
+    manners = ["plain", "tuned"] if count > 1 else ["plain"]
+    commands = [client, *((*script, manner) for manner in manners)]
+    ours, *theirs = in_turn(commands, 1 if count > 1 else COLD_STARTS)
+    for manner, cost in zip(manners, theirs, strict=True):
+        work = f"`client {command}` on {count:,} input{'s' * (count > 1)}"
+        yield faster(work, ours, f"a {manner} script", cost)

@@ -48,8 +48,25 @@ def write_copies(volume: pydicom.Dataset, site: Path, count: int) -> Path:
     return site
 
 
+def with_outcomes(site: Path, scans: int) -> Path:
+    """Add outcomes to a site from `write_copies`, in which two patients of three convert."""
+    eye = pydicom.dcmread(next((site / "scans").iterdir())).ImageLaterality
+    rows = [
+        f"{at},{eye},{'2020-09-01' if at % 3 else ''},2020-{8 if at % 3 else 10:02}-01\n"
+        for at in range(scans // 10)
+    ]
+    (site / "outcomes.csv").write_text(
+        "".join(["patient_id,eye,conversion_date,last_visit_date\n", *rows])
+    )
+    return site
+
+
+def sample_scan(folder: Path, scanner: str = "Aster") -> Path:
+    return min(write_site(folder / "sample", SitePlan("sample", scanner, 1)).rglob("*.dcm"))
+
+
 def reading(folder: Path) -> Iterator[Row]:
-    sample = min(write_site(folder / "sample", SitePlan("sample", patients=1)).rglob("*.dcm"))
+    sample = sample_scan(folder)
     site = write_copies(as_large_jpeg_2000(sample), folder / "large", LARGE_VOLUMES)
     ours, whole = measure(*CHECK, site), measure(sys.executable, "-c", DECODE_WHOLE, site)
     work = f"`client check` on {LARGE_VOLUMES} JPEG 2000 volumes of 128 x 885 x 512"
