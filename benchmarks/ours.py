@@ -33,8 +33,9 @@ class IdleSite:
 
 def rounds(federation: Federation) -> None:
     weights = first_weights()
+    drift = np.random.default_rng(0).standard_normal(len(weights), np.float32) / 100
     for round in range(1, ROUNDS + 1):
-        weights *= 1.01  # or the sites would have them already
+        weights += drift  # or the sites would have them already, or get a small difference
         request = Train(
             round=round,
             architecture=TINY,
