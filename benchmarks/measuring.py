@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -44,6 +44,24 @@ def in_turn(commands: Sequence[Command], times: int) -> list[Cost]:
     """Each command's median cost. They take turns, so that other work slows them alike."""
     runs = [[astuple(measure(*command)) for command in commands] for _ in range(times)]
     return [Cost(*map(median, zip(*each, strict=True))) for each in zip(*runs, strict=True)]
+
+
+def cpu_seconds_below(pid: int) -> float:
+    """The processor time of all of a process's descendants, whether they still run or not."""
+    ticks, children = 0, []
+    with suppress(OSError):  # it has just ended
+        ticks = sum(map(int, _status(pid)[13:15]))
+        for listed in Path(f"/proc/{pid}/task").glob("*/children"):
+            children += map(int, listed.read_text().split())
+    for child in children:
+        with suppress(OSError):
+            ticks += sum(map(int, _status(child)[11:13]))
+    return ticks / os.sysconf("SC_CLK_TCK") + sum(map(cpu_seconds_below, children))
+
+
+def _status(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat after the name. From 11: its own times, then its children's."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Rounds without training, deployed and simulated, beside the peers'. All run on loopback."""
 
+import math
 import os
 import socket
 import subprocess
@@ -15,7 +16,7 @@ from signal import SIGKILL
 import numpy as np
 
 from benchmarks.idle_round import ROUNDS, SITES, STAMPS
-from benchmarks.measuring import BIN, Row, compared
+from benchmarks.measuring import BIN, Cost, Row, compared, cpu_seconds_below, faster
 from ocufed.errors import UserError
 from ocufed_server.hosting.study_folder import StudyFolder, add_site, init_study
 
@@ -37,6 +38,11 @@ clientapp = "benchmarks.stock_flower:client"
 class Timing:
     first: float  # from the start to the end of the first round
     round: float  # the median of the later ones
+    cpu_round: float  # likewise, in processor seconds of all its processes
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.round, self.cpu_round, math.nan)
 
 
 class Contender(ExitStack):
@@ -69,12 +75,19 @@ class Contender(ExitStack):
         return self.start(sys.executable, "-m", f"benchmarks.{name}", *arguments)
 
     def timing(self, leader: subprocess.Popen[bytes]) -> Timing:
-        with suppress(subprocess.TimeoutExpired):
-            leader.wait(TIMEOUT_SECONDS)
+        spent: list[float] = []  # by the end of each round
+        while len(spent) < ROUNDS and time.time() < self._started + TIMEOUT_SECONDS:
+            has_ended = leader.poll() is not None
+            if len(self._stamps.read_text().split()) > len(spent):
+                spent.append(cpu_seconds_below(os.getpid()))
+            elif has_ended:
+                break
+            time.sleep(0.05)
         stamps = np.array(self._stamps.read_text().split(), float)
         if len(stamps) < ROUNDS:
             raise UserError(f"{self.folder.name} did not finish. See {self.folder / 'log'}.")
-        return Timing(stamps[0] - self._started, float(np.median(np.diff(stamps))))
+        medians = (float(np.median(np.diff(each))) for each in (stamps, spent))
+        return Timing(stamps[0] - self._started, *medians)
 
     def study(self) -> StudyFolder:
         study = init_study(self.folder / "study", ["127.0.0.1"], _free_port(), "127.0.0.1", "quick")
@@ -92,7 +105,7 @@ def deployed(folder: Path) -> Iterator[Row]:
     with Contender(folder / "stock-deployed") as stock:
         theirs = stock.timing(_deploy_stock_flower(stock))
     work = "a deployed round without training, ours with the secure sum"
-    yield compared(work, timing.round, "stock SuperNodes and FedAvg", theirs.round)
+    yield faster(work, timing.cost, "stock SuperNodes and FedAvg", theirs.cost)
 
 
 def simulated(folder: Path) -> Iterator[Row]:
