@@ -48,7 +48,7 @@ def in_turn(commands: Sequence[Command], times: int) -> list[Cost]:
 
 def cpu_seconds_below(pid: int) -> float:
     """The processor time of all of a process's descendants, whether they still run or not."""
-    ticks, children = 0, []
+    ticks, children = 0, list[int]()
     with suppress(OSError):  # it has just ended
         ticks = sum(map(int, _status(pid)[13:15]))
         for listed in Path(f"/proc/{pid}/task").glob("*/children"):

@@ -35,7 +35,7 @@ def main(folder: str, name: str, rows: str, columns: str, manner: str) -> None:
     layout = torch.channels_last if is_tuned else torch.contiguous_format
     stage = 2 if is_tuned and paths[0].suffix == ".dcm" else 3
     encoder = timm.create_model(name, features_only=True, out_indices=[stage]).eval()
-    encoder.to(memory_format=layout)  # type: ignore[call-overload]
+    encoder.to(memory_format=layout)
     if is_tuned:
         bytes(30 * 2**20)  # spares page faults, as in ocufed
     for batch in batched(

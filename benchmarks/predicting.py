@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pydicom
 
-from benchmarks.measuring import BIN, Row, faster, in_turn, measure
+from benchmarks.measuring import BIN, Command, Row, faster, in_turn, measure
 from benchmarks.reading import write_copies
 from ocufed.forecast.model import load_model
 from ocufed.model.architecture import Architecture
@@ -54,7 +54,7 @@ def _beside_script(command: str, inputs: Path, model: Path, shape: Architecture)
     client = BIN / "client", command, inputs, "--model", model, "--out", model.with_name("out.csv")
     script = sys.executable, SCRIPT, inputs, shape.encoder, str(shape.rows), str(shape.columns)
     manners = ["plain", "tuned"] if count > 1 else ["plain"]
-    commands = [client, *((*script, manner) for manner in manners)]
+    commands: list[Command] = [client, *((*script, manner) for manner in manners)]
     ours, *theirs = in_turn(commands, 1 if count > 1 else COLD_STARTS)
     for manner, cost in zip(manners, theirs, strict=True):
         work = f"`client {command}` on {count:,} input{'s' * (count > 1)}"

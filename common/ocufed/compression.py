@@ -19,7 +19,10 @@ LEAST_SIZE = 2**20  # values
 WORTHWHILE = 0.65  # of the plain size
 SAMPLES, SAMPLE_SIZE = 32, 2048  # runs of values, which say whether it pays
 WORD = 4  # bytes. A model file holds float32 values.
-OPTIONS = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.min_match: 7}
+OPTIONS: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.min_match: 7,
+}
 
 
 class Compressed(Record):
