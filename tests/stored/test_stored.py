@@ -177,7 +177,7 @@ def paid_for():
 def test_a_finished_private_study_is_scored_again_without_a_charge():
     then, paid = read_json("private/metrics.json"), paid_for()
     del then["forecast"]["pooled"]["reasons"], then["screening"]["pooled"]["reason"]  # reworded
-    assert_holds(simulate("south", "private"), then | {"format_version": 3})
+    assert_holds(simulate("south", "private"), then | {"format_version": 4})
     assert paid_for() == paid
 
 

@@ -1,9 +1,11 @@
 """The findings of `client check`, from which its text, JSON and page are all made."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ocufed.errors import UserError
 from ocufed.forecast.refusals import OutcomeGroup
 from ocufed.scans import Modality
 from ocufed_client.check.plausibility import DataWarning, find_warnings
@@ -11,10 +13,11 @@ from ocufed_client.cohort import Cohort, Eye
 from ocufed_client.reading import reasons
 from ocufed_client.reading.scan import Scan, Skipped
 from ocufed_client.reading.sheets.eye_rows import EyeId, UnmatchedRow
+from ocufed_client.reading.sheets.patients import HEADINGS, read_covariate
 from ocufed_client.reading.sheets.selection import ALWAYS
 from ocufed_client.refusals import Tally, by_outcome, graded_eyes
 from ocufed_client.screening.collection import ClassSize, Collection
-from ocufed_client.site import Site
+from ocufed_client.site import Site, patients_file
 
 CENSORED = "taken after the eye's last_visit_date"
 COMPETED = "taken on or after the eye's competing_date"
@@ -86,11 +89,22 @@ def summarise(site: Site, cohort: Cohort, collection: Collection) -> Summary:
         rows_without_scans={sheet.path: sheet.unmatched for sheet in sheets},
         unused_columns=_unused_columns(cohort),
         eyes_without_rows=[(eye.patient_id, eye.side) for eye in unlisted],
-        warnings=find_warnings(cohort, site.settings.protocols),
+        warnings=[*find_warnings(cohort, site.settings.protocols), *_patients_sheet(site, cohort)],
         ungradable=sum(one.reason in reasons.UNGRADABLE for one in cohort.skipped),
         refusals=by_outcome(graded_eyes(cohort)),
         flawed=_flawed(cohort),
     )
+
+
+def _patients_sheet(site: Site, cohort: Cohort) -> Iterator[DataWarning]:
+    """Only the requests that need patients.csv fail on it, so a fault there is a warning."""
+    ids = {scan.patient_id for scan in cohort.readable}
+    try:
+        if sheet := patients_file(site.folder):
+            for column in HEADINGS:
+                read_covariate(sheet, site.settings.columns, column, ids)
+    except UserError as error:
+        yield DataWarning(str(error))
 
 
 def _flawed(cohort: Cohort) -> dict[str, list[Scan]]:

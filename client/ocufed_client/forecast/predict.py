@@ -34,7 +34,7 @@ from ocufed_client.site import ColumnNames, SiteSettings, named_folder, read_sit
 SCAN_NAMES: dict[Modality, str] = {"oct": "OCT volume", "fundus": "photograph"}
 LEAST_PROBABILITY = 5e-5  # for a model that doesn't say how many scans it was trained on
 NO_NORMS = (
-    "This model has no norms, so it can't tell wet AMD or other eyes that it wasn't trained on. "
+    "This model has no norms, so it can't tell eyes with a disease that it wasn't trained on. "
     "It is from an earlier release, or from few scans, or from differential privacy alone."
 )
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints
 
 from ocufed.forecast.covariates import MAX_COVARIATES
 from ocufed.forecast.time import Horizons
@@ -13,6 +13,7 @@ from ocufed.scans import Modality
 
 MAX_PAIRS = 256
 
+Columns = Annotated[Names, AfterValidator(lambda names: (*dict.fromkeys(map(str.lower, names)),))]
 Endpoint = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80)]
 
 # The weights of installed losses, by name.
@@ -63,7 +64,7 @@ class ForecastConfig(Record):
     server_momentum: float = added_later(0, ge=0, lt=1)  # above 0, FedAvgM
     compress: bool = added_later(False)  # whether updates and weights are rounded to fewer bits
     subgroups: Names = added_later((), max_length=20)  # `scanner`, or columns of patients.csv
-    covariates: Names = added_later((), max_length=MAX_COVARIATES)  # columns of patients.csv
+    covariates: Columns = added_later((), max_length=MAX_COVARIATES)  # columns of patients.csv
     endpoint: Endpoint | None = added_later(None)  # the event's name
     horizons: Horizons | None = added_later(None)  # months
 

@@ -19,6 +19,7 @@ from ocufed.forecast.covariates import (
 )
 from ocufed.forecast.requests import DescribeCovariate, FitCovariates, Regression
 from ocufed.messages import Array, Attachments, Federation
+from ocufed.terminal import note
 
 # Sites with differential privacy describe nothing, so these scales serve where no other site does.
 USUAL = {
@@ -73,6 +74,17 @@ def fit_covariates(
         effects=[*compress(effects, is_known[1:])],
         unused=[name for name in names if name not in {each.name for each in covariates}],
     )
+
+
+def check_covariates(
+    federation: Federation, names: Sequence[str], fields: Mapping[str, Any]
+) -> None:
+    """Ask for the covariates before training, so that a faulty sheet or a slip shows at once."""
+    if lacking := [name for name in names if not _scaled(federation, name, fields)]:
+        note(
+            f"No site describes the covariate {', '.join(lacking)}. If it is still missing when "
+            "training ends, the model goes without it."
+        )
 
 
 def _scaled(federation: Federation, name: str, fields: Mapping[str, Any]) -> Covariate | None:

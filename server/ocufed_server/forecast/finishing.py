@@ -75,7 +75,7 @@ def finished(federation: Federation, progress: Progress, weights: Weights) -> Pr
 def _targets(progress: Progress) -> tuple[str | None, tuple[int, ...], list[str]]:
     """The endpoint, horizons and covariates. Those that are unset come from `start_from`."""
     config, first = progress.settings.forecast, _first_model(progress)
-    names = [*dict.fromkeys(name.lower() for name in config.covariates)]
+    names = list(config.covariates)
     if not first:
         return config.endpoint, config.horizons or HORIZONS, names
     return (

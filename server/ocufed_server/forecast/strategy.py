@@ -22,6 +22,7 @@ from ocufed_server.census import take_census
 from ocufed_server.encoders import pretrained_encoder, tried
 from ocufed_server.forecast.agreement import has_new_site, with_checked_outcomes
 from ocufed_server.forecast.checks import with_norms, with_refusals
+from ocufed_server.forecast.covariates import check_covariates
 from ocufed_server.forecast.evaluation import Evaluation, evaluate
 from ocufed_server.forecast.external import (
     evaluate_anywhere,
@@ -153,6 +154,8 @@ def train(
     is_private = progress.architecture.private
     rounds = private_rounds(progress) if is_private else settings.forecast.rounds
     first = len(progress.rounds) + 1
+    if first <= rounds:
+        check_covariates(federation, settings.forecast.covariates, progress.request_fields())
     for number in track(range(first, rounds + 1), "Rounds"):
         if not (progress.labelled or progress.adapting):
             break  # nothing is left to learn from

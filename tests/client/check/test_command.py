@@ -1,3 +1,4 @@
+import datetime
 import json
 import os
 import subprocess
@@ -122,3 +123,16 @@ def test_swapped_eyes_are_told_by_check_and_at_the_start_of_a_study(folder, caps
     assert "left and right are swapped" in warning["text"]
     load_cohort(open_site(folder)).store.close()
     assert "left and right are swapped" in " ".join(capsys.readouterr().err.split())
+
+
+def test_the_page_is_dated_says_that_few_patients_are_unused_and_goes_when_a_check_fails(
+    folder, capsys
+):
+    (folder / "patients.csv").write_text("patient_id,age\nA,740\n")
+    assert "the age is '740'" in checked(folder, capsys)["warnings"][-1]["text"]
+    text = Page(folder).text
+    assert f"Checked on {datetime.date.today()}" in text and "No study will use these" in text
+    (folder / "outcomes.csv").write_text(HEADER + "A,R,soon,\n")
+    with pytest.raises(UserError, match="soon"):
+        checked(folder, capsys)
+    assert not (folder / "state/check.html").exists()
