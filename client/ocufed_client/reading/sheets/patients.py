@@ -1,6 +1,7 @@
 """Reads patients.csv, which has one row for each patient, with covariates such as age and sex."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -13,7 +14,7 @@ HEADINGS = {
     "age": ("age", "age years", "age in years", "age at first scan", "age at baseline"),
     "sex": ("sex", "gender"),
 }
-MISSING = ("", "na", "n/a", "nan", "null", "unknown", "?")
+MISSING = ("", "na", "n/a", "nan", "null", "unknown", "?", ".")
 SEXES = {
     **dict.fromkeys(["f", "female", "woman", "w", "weiblich", "femme"], "F"),
     **dict.fromkeys(["m", "male", "man", "männlich", "homme"], "M"),
@@ -54,7 +55,7 @@ def read_covariate(
             if row.fault and (meant or is_error(written)):
                 raise ValueError(row.fault)
             if meant:
-                value = _value(column, str(row.cells[column]))
+                value = _value(column, unicodedata.normalize("NFKC", str(row.cells[column])))
                 first, number = found.setdefault(meant[0], (value, row.number))
                 if first != value:
                     raise ValueError(f"row {number} gives this patient another {column}. Keep one.")
