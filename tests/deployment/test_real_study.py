@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from ocufed_sim.screening.images import write_images
-from tests.cohorts import SHORT_STUDY
+from tests.cohorts import SHORT_STUDY, SMALL_ENCODER
 from tests.deployment.real_deployment import RealDeployment, pooled_cindex
 
 
@@ -32,7 +32,7 @@ def test_a_deployed_study_matches_its_simulation(sites, finished_study, tmp_path
         assert pooled_cindex(real.study.path / "evaluation.json") == pytest.approx(simulated)
         forecasts = load_file(real.study.path / "model.safetensors")
         with real.study.settings_file.open("a") as settings:
-            settings.write("screening: {size: 32, rounds: 1, steps: 1}")
+            settings.write(f"screening: {{frozen_encoder: {SMALL_ENCODER}, size: 32, rounds: 1}}")
         increment = real.start("server", "add-class", real.study.path, "OCT/normal", "oct/dme")
         assert increment.exit_code() == 0, increment.output
         real.assert_model_delivered()

@@ -39,6 +39,7 @@ class SharedExtractor(Extractor):
     """Serves all sites and studies. A frozen encoder's features are worked out once."""
 
     frozen_rows: Mapping[int, Array] = {}
+    seconds = 0.0  # of the processor, that those took
 
     def features(
         self,
@@ -161,8 +162,8 @@ class Bench:
         )
 
 
-def open_bench(data: Path, settings: StudySettings, part: Part, out: Path) -> tuple[Bench, float]:
-    """Return the bench, and the processor seconds that a frozen encoder took to read its images."""
+def open_bench(data: Path, settings: StudySettings, part: Part, out: Path) -> Bench:
+    """Prepare the images of the sites in `data`, and keep them and their features under `out`."""
     sources = (*data.glob("*/images"), *data.glob("*/images.*"))
     if not (folders := sorted({source.parent for source in sources})):
         raise UserError(f"{data} holds no site's folder with images/ in it. Check the path.")
@@ -174,7 +175,9 @@ def open_bench(data: Path, settings: StudySettings, part: Part, out: Path) -> tu
     store = PooledStore([collection.store for collection in sites.values()])
     extractor = SharedExtractor(store, choose_device(None))
     bench = Bench(settings, images, first_encoder(settings), extractor, part)
-    return bench, _read_features(bench, out) if bench.encoder.architecture.frozen else 0
+    if bench.encoder.architecture.frozen:
+        _read_features(bench, out / "state")
+    return bench
 
 
 def features_file(bench: Bench, out: Path) -> Path:
@@ -186,7 +189,7 @@ def features_file(bench: Bench, out: Path) -> Path:
     )
 
 
-def _read_features(bench: Bench, out: Path) -> float:
+def _read_features(bench: Bench, out: Path) -> None:
     keys = np.array([image.key for held in bench.images.values() for image in held])
     if not (file := features_file(bench, out)).exists():
         started, encoder, content = time.process_time(), bench.encoder, io.BytesIO()
@@ -195,4 +198,4 @@ def _read_features(bench: Bench, out: Path) -> float:
         write_atomically(file, content.getvalue(), mode=0o600)
     with np.load(file) as stored:
         bench.extractor.frozen_rows = dict(zip(keys.tolist(), stored["rows"], strict=True))
-        return float(stored["seconds"])
+        bench.extractor.seconds = float(stored["seconds"])

@@ -37,7 +37,7 @@ def run_benchmark(
         raise UserError(f"There is no method '{unknown[0]}'. Use {', '.join(METHODS | CHECKS)}.")
     if len(settings.screening.increments) < 2 or not settings.screening.rounds:
         raise UserError("The benchmark needs rounds, and two increments or more in study.yaml.")
-    bench, reading_seconds = open_bench(data, settings, "test" if test else "validation", out)
+    bench = open_bench(data, settings, "test" if test else "validation", out)
     pictures = [(i.label, i.patient_id, i.fingerprint) for of in bench.images.values() for i in of]
     inputs = repr((settings.model_dump_json(exclude={"seed"}), test, pictures))
     stem = hashlib.sha256(inputs.encode()).hexdigest()[:8]
@@ -54,7 +54,7 @@ def run_benchmark(
         columns = [*next(iter(runs[name][0].figures.values()), ())]
         _table(f"{name}, on {bench.part} patients", runs[name], columns).print()
     spent = ", ".join(f"{name} {fmean(r.cpu_seconds for r in runs[name]):.0f}" for name in runs)
-    note(f"Processor seconds: {reading_seconds:.0f} for frozen features, then {spent}.")
+    note(f"Processor seconds: {bench.extractor.seconds:.0f} for frozen features, then {spent}.")
     return runs
 
 
