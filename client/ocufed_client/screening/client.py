@@ -85,14 +85,21 @@ class ScreeningClient(TaskClient[Collection]):
         return continual_loss(request, weights, self.site.device)
 
     def _count(self, request: CountImages, _: Attachments) -> Reply[ImageCounts, Offer]:
-        labels = self.examples(request, "training").label
-        counts = ImageCounts(np.bincount(labels, minlength=len(request.classes)), np.array(0))
+        examples = self.examples(request, "training")
+        each = [examples[examples.label == at] for at in range(len(request.classes))]
+        counts = ImageCounts(
+            images=np.array([len(of) for of in each], np.int64),
+            private_sites=np.array(0),
+            patients=np.array([of.patients for of in each], np.int64),
+        )
         held = tuple(self.site.data.classes)
         offered = np.unique(self._admitted(held, request.split, "training").label)
         return Reply(counts, Offer(classes=[held[at] for at in offered]))
 
-    def _moments(self, request: SumClassMoments, weights: Attachments) -> ClassMoments:
-        examples, architecture = self.examples(request, "training"), request.architecture
+    def _moments(self, request: SumClassMoments, weights: Attachments) -> ClassMoments | None:
+        if not len(examples := self.examples(request, "training")):
+            return None
+        architecture = request.architecture
         features = self.extractor.features(architecture, weights, examples.key, mirrored=False)
         members = examples.label == np.arange(len(request.classes))[:, None]
         counts, totals = members.sum(axis=1), members @ features
@@ -100,8 +107,10 @@ class ScreeningClient(TaskClient[Collection]):
         scatter = limited_scatter(features - means[examples.label], examples.patients)
         return ClassMoments(counts, totals, totals.T @ means + scatter)
 
-    def _train(self, request: TrainIncrement, weights: Attachments) -> BranchUpdate:
-        examples, loss = self.examples(request, "training"), self.loss(request, weights)
+    def _train(self, request: TrainIncrement, weights: Attachments) -> BranchUpdate | None:
+        if not len(examples := self.examples(request, "training")):
+            return None
+        loss = self.loss(request, weights)
         rng = round_generator(request.seed, request.round, self.site.name)
         least = self.gate.policy.least_of_class
         train = partial(train_round, request, weights, examples, self.extractor, loss, rng, least)

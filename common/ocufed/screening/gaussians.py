@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg.lapack import dpotri
 from scipy.spatial.distance import cdist
 
 from ocufed.messages import Array, Sums
@@ -66,6 +67,11 @@ class Gaussians:
         centre = self.means.mean(axis=0)
         weights = cho_solve((self._root, True), (self.means - centre).T).T
         return np.column_stack([weights, -(weights * (self.means + centre)).sum(axis=1) / 2])
+
+    def noise(self, covariance: Array) -> float:
+        """The expected squared Mahalanobis length of a vector with this `covariance`."""
+        upper = np.triu(dpotri(self._root.T)[0])  # of the inverse, which is symmetric
+        return float(2 * np.vdot(upper, covariance) - upper.diagonal() @ covariance.diagonal())
 
     def distances(self, vectors: Array) -> Array:
         """The squared Mahalanobis distance from each vector to each class."""

@@ -28,6 +28,7 @@ class ScreeningRequest[S: Sums, R: Release](Request[S, R]):
 class ImageCounts(Sums):
     images: Array  # of training patients, by class
     private_sites: Array  # that hold one of the classes, and count noised patients for images
+    patients: Array  # behind `images`
 
 
 class Offer(Release):
@@ -37,12 +38,13 @@ class Offer(Release):
 
 
 class CountImages(ScreeningRequest[ImageCounts, Offer]):
-    """Asks for the number of training images in each class, and the classes that a site offers."""
+    """Asks for the number of training images and patients in each class, and a site's offer."""
 
     missing: Classes = added_later(())  # that no site offers; a private site counts these afresh
 
     def zeros(self, attachments: Attachments) -> ImageCounts:
-        return ImageCounts(np.zeros(len(self.classes), np.int64), np.array(0))
+        images, patients = np.zeros((2, len(self.classes)), np.int64)
+        return ImageCounts(images, np.array(0), patients)
 
     def parse_release(self, text: str) -> Offer:
         return Offer.model_validate_json(text)

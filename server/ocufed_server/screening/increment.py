@@ -30,6 +30,8 @@ from ocufed_server.screening.encoder import first_encoder
 FEATURE_SHRINKAGE, FROZEN_SHRINKAGE = 0.2, 0.65  # a frozen encoder has many more features
 LOGIT_SHRINKAGE = 0.1
 MARGIN = 3  # of z, between a typical class and its nearest neighbour, when training starts
+HEAD_STEPS = 5  # for each class, at the full learning rate
+PATIENT_SHARE = 0.7  # of the variance of features. The rest is between images of one patient
 NEW_EMPHASIS = 3  # how much more often a new class is drawn than an old one of its size
 
 
@@ -58,11 +60,14 @@ class Increment:
         self.architecture, self.weights = self.encoder.architecture, self.encoder.attachments()
         self.sites: set[str] = set()  # that answered
         self.contributors: set[str] = set()
+        self.handicap = np.zeros(len(self.classes))  # see `closed_form`
 
     def run(self) -> Screener:
         counted = count_images(self.federation, self.classes, self.split, self.round)
-        features = self._fit_features()
-        head, encoder = features.head(), self.encoder
+        features, spread = self._fit_features()
+        if self.architecture.frozen:
+            self.handicap = features.noise(spread) * _noise_shares(counted) / 2
+        head, encoder = self.closed_form(features), self.encoder
         if counted.private_sites:  # they can pay for their classes' means only once
             note("A site with differential privacy holds a class, so the head is the closed form.")
         elif self.config.rounds:
@@ -70,7 +75,7 @@ class Increment:
             head = self._train(head, features, counted.images)
             if not self.architecture.frozen:
                 encoder = Encoder.blank(self.architecture).load(**self.weights)
-                features = self._fit_features()
+                features, _ = self._fit_features()
             head = self.final_head(features, head, counted.images)
         head = head.astype(np.float32)
         compared = self._compare(head, features)
@@ -81,9 +86,20 @@ class Increment:
             )
         return Screener(encoder, head, features, self._metadata(compared, features))
 
+    def closed_form(self, features: Gaussians) -> Array:
+        """Return the LDA head, less its bias against the classes that have few patients.
+
+        The noise in a class's mean lengthens every new image's distance to it. Among a frozen
+        encoder's many features, that would cost a class of five patients most of its recall.
+        """
+        head = features.head()
+        head[:, -1] += self.handicap
+        return head
+
     def first_head(self, features: Gaussians, images: Array) -> Array:
         """Return the LDA head, scaled down so that the training images still have a loss."""
-        head = features.head() * min(MARGIN * self.config.losses.temperature / _margin(features), 1)
+        scale = min(MARGIN * self.config.losses.temperature / _margin(features), 1)
+        head = scale * self.closed_form(features)
         if self.architecture.frozen:
             head[:, -1] += self.bias(images)
         return head
@@ -108,6 +124,12 @@ class Increment:
         weights = np.sqrt(images) * np.where(np.arange(len(images)) < self.old, 1, NEW_EMPHASIS)
         return weights / weights.sum()
 
+    def learning_rate(self) -> float:
+        """A head alone soon overfits, so more steps move it more finely, but no further."""
+        config = self.config
+        steps = config.rounds * config.steps if self.architecture.frozen else 0
+        return config.learning_rate * HEAD_STEPS / max(steps, HEAD_STEPS)
+
     @property
     def _request_fields(self) -> dict[str, Any]:
         return {
@@ -117,20 +139,21 @@ class Increment:
             "architecture": self.architecture,
         }
 
-    def _fit_features(self) -> Gaussians:
+    def _fit_features(self) -> tuple[Gaussians, Array]:
+        """Return the features' Gaussians, and their covariance before it was shrunk."""
         total = self.federation.ask(SumClassMoments(**self._request_fields), self.weights)
         if not total.sums.counts.all():
             raise _dropped_out(f"The site that holds {self.classes[total.sums.counts.argmin()]}")
         self.sites |= set(total.sites)
         self.contributors.update(total.contributors)
-        return Gaussians.fit(total.sums).shrunk(
-            FROZEN_SHRINKAGE if self.architecture.frozen else FEATURE_SHRINKAGE
-        )
+        fitted = Gaussians.fit(total.sums)
+        shrinkage = FROZEN_SHRINKAGE if self.architecture.frozen else FEATURE_SHRINKAGE
+        return fitted.shrunk(shrinkage), fitted.covariance
 
     def _train(self, head: Array, features: Gaussians, images: Array) -> Array:
         config = self.config
         z = features.through(head / config.losses.temperature)
-        rates = config.learning_rate * cosine_decay(np.linspace(0, 1, config.rounds + 1))
+        rates = self.learning_rate() * cosine_decay(np.linspace(0, 1, config.rounds + 1))
         for done in track(range(config.rounds), f"Adding {', '.join(self.added)}"):
             self.round += 1
             self.federation.round_started(done + 1, config.rounds)
@@ -195,6 +218,11 @@ class Increment:
             familiar_distance=familiar,
             whole_volumes=True,
         )
+
+
+def _noise_shares(counted: ImageCounts) -> Array:
+    """Return the variance of each class's mean, as a share of one image's."""
+    return PATIENT_SHARE / counted.patients + (1 - PATIENT_SHARE) / counted.images
 
 
 def _margin(features: Gaussians) -> float:

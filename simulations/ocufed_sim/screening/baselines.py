@@ -41,6 +41,9 @@ class FineTuning(Increment):
     def final_head(self, features: Gaussians, trained: Array, images: Array) -> Array:
         return trained
 
+    def learning_rate(self) -> float:
+        return self.config.learning_rate  # in full, since its new rows start from nothing
+
     def shares(self, images: Array) -> Array:
         new = images * (np.arange(len(images)) >= self.old)
         return new / new.sum()

@@ -16,6 +16,7 @@ STUDY = """\
 preset: quick
 screening:
   {frozen_encoder: convnext_atto.d2_in1k, size: 32, rounds: 1, steps: 4, batch: 4,
+   learning_rate: 0.05,
    increments: [[oct/normal, oct/dme], [fundus/normal, fundus/dr]]}
 """
 
@@ -35,7 +36,7 @@ def test_the_statistics_are_those_of_other_libraries():
     rng = np.random.default_rng(0)
     confidence = rng.random(300)
     is_right = rng.random(300) < confidence**2
-    observed, claimed = calibration_curve(is_right, confidence, n_bins=10)
+    observed, claimed = calibration_curve(is_right, confidence, n_bins=10, strategy="uniform")
     sizes = np.histogram(confidence, 10, (0, 1))[0]
     expected = np.average(np.abs(observed - claimed), weights=sizes)
     assert calibration_error(confidence, is_right) == pytest.approx(expected)

@@ -114,7 +114,7 @@ def write_cube(file, patient, eye, day, oedema_at=None, protocol=None):
     write_volume(file, pixels, SCANNERS["Aster"], patient, eye, date(2020, 1, day))
     if protocol:
         tags = pydicom.dcmread(file)
-        tags.ProtocolName = protocol
+        tags.SeriesDescription = protocol
         tags.save_as(file)
 
 
