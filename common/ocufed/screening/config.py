@@ -73,7 +73,7 @@ QUICK = ScreeningConfig(
     learning_rate=3.5e-4,
 )
 STANDARD = ScreeningConfig(
-    frozen_encoder="vit_base_patch14_reg4_dinov2.lvd142m",
+    frozen_encoder="vit_small_patch14_reg4_dinov2.lvd142m",
     rounds=10,
     steps=10,
     batch=32,

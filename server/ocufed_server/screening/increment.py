@@ -31,7 +31,7 @@ FEATURE_SHRINKAGE, FROZEN_SHRINKAGE = 0.2, 0.65  # a frozen encoder has many mor
 LOGIT_SHRINKAGE = 0.1
 MARGIN = 3  # of z, between a typical class and its nearest neighbour, when training starts
 HEAD_STEPS = 5  # for each class, at the full learning rate
-PATIENT_SHARE = 0.7  # of the variance of features. The rest is between images of one patient
+PATIENT_SHARE = 0.85  # of the variance of features. The rest is between images of one patient
 NEW_EMPHASIS = 3  # how much more often a new class is drawn than an old one of its size
 
 
@@ -60,14 +60,14 @@ class Increment:
         self.architecture, self.weights = self.encoder.architecture, self.encoder.attachments()
         self.sites: set[str] = set()  # that answered
         self.contributors: set[str] = set()
-        self.handicap = np.zeros(len(self.classes))  # see `closed_form`
+        self.handicap = np.zeros(len(self.classes))
 
     def run(self) -> Screener:
         counted = count_images(self.federation, self.classes, self.split, self.round)
         features, spread = self._fit_features()
         if self.architecture.frozen:
-            self.handicap = features.noise(spread) * _noise_shares(counted) / 2
-        head, encoder = self.closed_form(features), self.encoder
+            self.handicap = _handicap(features.noise(spread), counted)
+        head, encoder = _raised(features.head(), self.handicap), self.encoder
         if counted.private_sites:  # they can pay for their classes' means only once
             note("A site with differential privacy holds a class, so the head is the closed form.")
         elif self.config.rounds:
@@ -86,29 +86,19 @@ class Increment:
             )
         return Screener(encoder, head, features, self._metadata(compared, features))
 
-    def closed_form(self, features: Gaussians) -> Array:
-        """Return the LDA head, less its bias against the classes that have few patients.
-
-        The noise in a class's mean lengthens every new image's distance to it. Among a frozen
-        encoder's many features, that would cost a class of five patients most of its recall.
-        """
-        head = features.head()
-        head[:, -1] += self.handicap
-        return head
-
     def first_head(self, features: Gaussians, images: Array) -> Array:
         """Return the LDA head, scaled down so that the training images still have a loss."""
-        scale = min(MARGIN * self.config.losses.temperature / _margin(features), 1)
-        head = scale * self.closed_form(features)
-        if self.architecture.frozen:
-            head[:, -1] += self.bias(images)
-        return head
+        head = self._scale(features) * features.head()
+        return _raised(head, self.bias(images)) if self.architecture.frozen else head
 
     def final_head(self, features: Gaussians, trained: Array, images: Array) -> Array:
         """Return a head that favours no class. After fine-tuning, that is a new LDA head."""
         if not self.architecture.frozen:
             return features.head()
-        return np.column_stack([trained[:, :-1], trained[:, -1] - self.bias(images)])
+        return _raised(trained, self._scale(features) * self.handicap - self.bias(images))
+
+    def _scale(self, features: Gaussians) -> float:
+        return min(MARGIN * self.config.losses.temperature / _margin(features), 1)
 
     def bias(self, images: Array) -> Array:
         """Return what training adds to each class's logit: the log of its weight in the loss."""
@@ -220,9 +210,17 @@ class Increment:
         )
 
 
-def _noise_shares(counted: ImageCounts) -> Array:
-    """Return the variance of each class's mean, as a share of one image's."""
-    return PATIENT_SHARE / counted.patients + (1 - PATIENT_SHARE) / counted.images
+def _handicap(noise: float, counted: ImageCounts) -> Array:
+    """Return what each class's logit loses because its mean is that of a sample.
+
+    The error in a mean lengthens every new image's distance to it, by `noise` for a single image.
+    Among a frozen encoder's many features, that would cost a class of five patients half its recall.
+    """
+    return noise * (PATIENT_SHARE / counted.patients + (1 - PATIENT_SHARE) / counted.images) / 2
+
+
+def _raised(head: Array, by: Array) -> Array:
+    return np.column_stack([head[:, :-1], head[:, -1] + by])
 
 
 def _margin(features: Gaussians) -> float:
