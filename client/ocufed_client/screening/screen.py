@@ -122,7 +122,7 @@ def _screening(scans: Sequence[_Scored], classes: Sequence[str]) -> Screening:
         np.concatenate([each.unfamiliarity for each in scans]),
         classes,
     )
-    first, label = scans[0], classes[found.probabilities.argmax()]
+    first, label = scans[0], classes[int(found.probabilities.argmax())]
     places = [place for each in scans for place in each.places]
     place, filing = places[found.b_scan] if places else None, first.filing
     return Screening(

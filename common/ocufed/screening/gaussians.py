@@ -91,7 +91,7 @@ class Gaussians:
 
 def lead_discount(lead: Array | float) -> Array:
     """What a distance is divided by, given how much further away the next class is."""
-    return np.sqrt(1 + lead / CLEAR_LEAD)
+    return np.sqrt(1 + np.asarray(lead) / CLEAR_LEAD)
 
 
 def logits(head: Array, features: Array) -> Array:

@@ -162,7 +162,7 @@ class Increment:
             attached = _flat(head=head, means=z.means[: self.old], precision=precision)
             if self.architecture.frozen:
                 spread = np.sqrt(features.covariance.diagonal())
-                attached |= _flat(class_means=features.means, spread=spread)
+                attached = {**attached, **_flat(class_means=features.means, spread=spread)}
             total = self.federation.ask(request, {**self.weights, **attached})
             update = total.sums
             self.sites |= set(total.sites)
@@ -199,7 +199,7 @@ class Increment:
         else:  # no site could validate, so the Gaussians are all there is to go by
             temperature, familiar = max(_margin(features) / MARGIN, 1), 2 * len(features.covariance)
             if self.architecture.frozen:
-                familiar /= lead_discount(_margin(features))
+                familiar /= float(lead_discount(_margin(features)))
         return ScreeningMetadata(
             architecture=self.architecture,
             split=self.split,
@@ -214,7 +214,7 @@ def _handicap(noise: float, counted: ImageCounts) -> Array:
     """Return what each class's logit loses because its mean is that of a sample.
 
     The error in a mean lengthens every new image's distance to it, by `noise` for a single image.
-    Among a frozen encoder's many features, that would cost a class of five patients half its recall.
+    Among a frozen encoder's many features, that costs a class of five patients half its recall.
     """
     return noise * (PATIENT_SHARE / counted.patients + (1 - PATIENT_SHARE) / counted.images) / 2
 
