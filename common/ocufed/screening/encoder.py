@@ -12,7 +12,8 @@ from ocufed.screening.architecture import ScreeningArchitecture
 
 DEPTHS = 2 / 3, 5 / 6, 1  # as shares of the encoder's blocks or stages
 GRID = 16
-CENTRE = slice(3, 13), slice(6, 10)  # of the grid: the fovea, in a B-scan or a photograph
+CENTRE = slice(3, 11), slice(6, 10)  # of the grid: the fovea, in a B-scan or a photograph
+WHOLE_WEIGHT = 0.5
 
 
 class Encoder(Backbone):
@@ -38,11 +39,12 @@ def pooled(maps: list[Tensor]) -> Tensor:
     """Join the mean of each map's centre and the mean of the whole last map, each normalised.
 
     A mean over the whole picture is mostly background, which tells more about the scanner than
-    about the disease.
+    about the disease, so it weighs less.
     """
     cells = [_normalised(each.float().movedim(1, -1)).movedim(-1, 1) for each in maps]
-    parts = [functional.adaptive_avg_pool2d(each, GRID)[..., *CENTRE] for each in cells]
-    return torch.cat([_normalised(part.mean(dim=(2, 3))) for part in (*parts, cells[-1])], dim=1)
+    centres = [functional.adaptive_avg_pool2d(each, GRID)[..., *CENTRE] for each in cells]
+    *parts, whole = (_normalised(each.mean(dim=(2, 3))) for each in (*centres, cells[-1]))
+    return torch.cat([*parts, WHOLE_WEIGHT * whole], dim=1)
 
 
 def _normalised(vectors: Tensor) -> Tensor:

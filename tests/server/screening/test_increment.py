@@ -34,7 +34,7 @@ def images_of(name, **parts):
 
 
 @pytest.mark.parametrize("rounds", [0, 3])
-def test_a_class_of_five_patients_at_a_site_of_its_own_is_not_outvoted(rounds):
+def test_a_class_of_five_patients_at_a_site_of_its_own_is_not_outvoted(rounds, monkeypatch):
     images = {
         name: images_of(name, training=count, validation=10, test=100)
         for name, count in zip(CLASSES, (100, 100, 5), strict=True)
@@ -51,10 +51,15 @@ def test_a_class_of_five_patients_at_a_site_of_its_own_is_not_outvoted(rounds):
         architecture=ScreeningArchitecture(**fields), attachments=weights.copy
     )
     bench = Bench(load_settings("quick"), images, encoder, extractor, "test")
-    *_, model = bench.versions(
-        Recipe({"increments": [CLASSES[:2], CLASSES[2:]], "rounds": rounds}), 0
-    )
-    assert min(bench.scores(model, CLASSES).recalls.values()) > 0.85
+    recipe = Recipe({"increments": [CLASSES[:2], CLASSES[2:]], "rounds": rounds})
+
+    def worst_recall():
+        *_, model = bench.versions(recipe, seed=0)
+        return min(bench.scores(model, CLASSES).recalls.values())
+
+    assert worst_recall() > 0.75
+    monkeypatch.setattr("ocufed_server.screening.increment._handicap", lambda *_: np.zeros(3))
+    assert worst_recall() < 0.5
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ preset: quick
 screening:
   {frozen_encoder: convnext_atto.d2_in1k, size: 32, rounds: 1, steps: 4, batch: 4,
    learning_rate: 0.05,
-   increments: [[oct/normal, oct/dme], [fundus/normal, fundus/dr]]}
+   increments: [[oct/normal, oct/dme], [fundus/normal, fundus/dr], [oct/drusen]]}
 """
 
 
@@ -48,7 +48,7 @@ def test_the_statistics_are_those_of_other_libraries():
 
 def test_every_method_and_check_gives_its_figures(tmp_path, capsys):
     patients = {"oct/normal": 12, "oct/dme": 12}
-    write_images(tmp_path / "data/north", patients)
+    write_images(tmp_path / "data/north", patients | {"oct/drusen": 10})
     write_images(tmp_path / "data/south", patients | {"fundus/normal": 10, "fundus/dr": 10})
     (tmp_path / "study.yaml").write_text(STUDY)
     settings = load_settings(config=tmp_path / "study.yaml")
@@ -56,10 +56,10 @@ def test_every_method_and_check_gives_its_figures(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert all(name in printed for name in METHODS | CHECKS)
     recalls = {name: runs[name][0].recalls for name in METHODS}
-    assert all(len(each[-1]) == 4 for each in recalls.values())
+    assert all(len(each[-1]) == 5 for each in recalls.values())
     assert [*recalls["fundus-first"][0]] == ["fundus/normal", "fundus/dr"]
     assert len(recalls["joint"]) == 1
-    assert recalls["fine-tuning"][-1]["oct/normal"] < recalls["ocufed"][-1]["oct/normal"]
+    assert forgetting(recalls["fine-tuning"], True) > forgetting(recalls["ocufed"], True)
     assert [*runs["scanners"][0].figures] == ["north to south", "south to north"]
     assert runs["unfamiliar"][0].figures["mean"]["AUROC"] > 0.7
     assert run_benchmark(tmp_path / "data", settings, [], True, tmp_path) == runs
