@@ -58,7 +58,7 @@ def test_a_class_of_five_patients_at_a_site_of_its_own_is_not_outvoted(rounds, m
         return min(bench.scores(model, CLASSES).recalls.values())
 
     assert worst_recall() > 0.75
-    monkeypatch.setattr("ocufed_server.screening.increment._handicap", lambda *_: np.zeros(3))
+    monkeypatch.setattr("ocufed_server.screening.increment._handicap", lambda *_: 0)
     assert worst_recall() < 0.5
 
 
