@@ -12,7 +12,6 @@ import torch
 from scipy.sparse import csr_array
 
 from ocufed.messages import Array
-from ocufed_client.privacy.opacus_parts import DPOptimizer
 
 BISECTIONS = 8
 
@@ -26,6 +25,8 @@ def by_patient(patient: Array, values: Array, weights: Array | None = None) -> A
 
 def clipped_sum(rows: Array, bound: float) -> Array:
     """The sum of the rows, each cut to the length `bound`."""
+    from ocufed_client.privacy.opacus_parts import DPOptimizer  # a slow import
+
     total = torch.zeros(rows.shape[1], dtype=torch.float64, requires_grad=True)
     optimiser = DPOptimizer(
         torch.optim.SGD([total]),

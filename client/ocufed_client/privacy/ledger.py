@@ -21,7 +21,6 @@ from ocufed.files import write_atomically
 from ocufed.records import Record, read_record
 from ocufed.splits import Part, Split
 from ocufed_client.privacy import audit
-from ocufed_client.privacy.opacus_parts import delta_eps_mu, eps_from_mu
 from ocufed_client.privacy.settings import Privacy
 
 LEDGER_FILE, RELEASES_FOLDER = "ledger.json", "released"
@@ -120,6 +119,8 @@ def _has_spent(state: Path) -> bool:
 
 def epsilon_of(precision: float, delta: float) -> float:
     """Return the ε of a total precision. It is exact, since no release samples its patients."""
+    from ocufed_client.privacy.opacus_parts import delta_eps_mu, eps_from_mu  # a slow import
+
     mu, delta = math.sqrt(precision), GAUSSIAN_SHARE_OF_DELTA * delta
     return eps_from_mu(mu=mu, delta=delta) if mu and delta_eps_mu(eps=0, mu=mu) > delta else 0.0
 
