@@ -36,7 +36,7 @@ demo: install
 	$(BIN)/simulate --out demo
 
 test: develop
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: develop
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,18 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 settings.load_profile("seeded")
+
+# Workers take whole files in turn, and end together if the slow ones come first. The very first
+# needs no drawn site, so that its worker doesn't wait for the other to draw them.
+SLOW_FIRST = ("deployment/test_faults", "simulations", "test_", "deployment", "server", "stored")
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        name = item.nodeid.removeprefix("tests/")
+        return [not name.startswith(start) for start in SLOW_FIRST]
+
+    items.sort(key=place)
 
 
 @pytest.fixture(scope="session")
@@ -53,11 +66,31 @@ def finished_study(sites, shared_folder):
 @pytest.fixture(scope="session")
 def with_stores(finished_study):
     """Gives an output folder the prepared scans of `sites`, which saves preparing them again."""
+    return partial(copy_stores, finished_study)
 
-    def copy_into(out):
-        for store in finished_study.glob("state/*/scans.sqlite"):
-            (state := out / "state" / store.parent.name).mkdir(parents=True, exist_ok=True)
-            shutil.copy(store, state)
-        return out
 
-    return copy_into
+@pytest.fixture(scope="session")
+def sparse_sites(sites, shared_folder):
+    """The same patients with a quarter of the scans, for tests that need no good model."""
+    from ocufed_sim.simulation import open_sites
+    from tests.cohorts import write_sparse_copy
+
+    root = shared_folder / "sparse"
+    with FileLock(shared_folder / "sparse.lock"):
+        if not (root / "ready").exists():
+            open_sites([write_sparse_copy(site, root / name) for name, site in sites.items()], root)
+            (root / "ready").touch()
+    return {name: root / name for name in sites}
+
+
+@pytest.fixture(scope="session")
+def with_sparse_stores(sparse_sites):
+    """As `with_stores`, for `sparse_sites`."""
+    return partial(copy_stores, sparse_sites["vienna"].parent)
+
+
+def copy_stores(source, out):
+    for store in source.glob("state/*/scans.sqlite"):
+        (state := out / "state" / store.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(store, state)
+    return out

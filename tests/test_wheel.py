@@ -30,7 +30,7 @@ def installed_wheel(folder):
     return home
 
 
-def test_the_wheel_runs_the_main_job(sites, tmp_path, monkeypatch):
+def test_the_wheel_runs_the_main_job(sparse_sites, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     home = Path(os.environ.get("OCUFED_VENV") or installed_wheel(tmp_path)).absolute()
 
@@ -49,7 +49,7 @@ def test_the_wheel_runs_the_main_job(sites, tmp_path, monkeypatch):
     assert not [name for name in packed if name.startswith(("benchmarks/", "examples/"))]
     (tmp_path / "vienna").mkdir()
     for name in "scans", "outcomes.csv":
-        (tmp_path / "vienna" / name).symlink_to(sites["vienna"] / name)
+        (tmp_path / "vienna" / name).symlink_to(sparse_sites["vienna"] / name)
     run("client", "check", "--site", "vienna")
     here = ("--host", "127.0.0.1", "--bind", "127.0.0.1", "--port", free_port())
     run("server", "init", "amd", *here)
@@ -63,7 +63,7 @@ def test_the_wheel_runs_the_main_job(sites, tmp_path, monkeypatch):
     run("simulate", "vienna", "--config", "amd/study.yaml", "--out", "alone")
     assert all((tmp_path / out / "report.html").exists() for out in ("amd", "alone"))
 
-    model, scan = "vienna/state/model.safetensors", min(sites["southampton"].rglob("*.dcm"))
+    model, scan = "vienna/state/model.safetensors", min(sparse_sites["southampton"].rglob("*.dcm"))
     run("client", "predict", "--model", model, scan, "--out", "risk.csv", "--pages", "eyes")
     (row,) = csv.DictReader((tmp_path / "risk.csv").read_text().splitlines())
     assert 0 <= float(row["risk"]) <= 1 and any(tmp_path.glob("eyes/eye-*.html"))

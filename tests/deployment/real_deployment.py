@@ -48,6 +48,7 @@ class RealDeployment:
         model = (self.study.path / "model.safetensors").read_bytes()
         for name in self.sites:
             assert (self.root / name / "state" / "model.safetensors").read_bytes() == model
+        assert not (self.root / "empty-model-cache").exists(), "a site downloads no weights"
 
 
 def pooled_cindex(metrics_file):

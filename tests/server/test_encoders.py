@@ -96,11 +96,13 @@ def test_an_encoder_that_the_sites_could_not_use_is_refused(tmp_path, monkeypatc
 
 
 def test_a_study_trains_the_last_blocks_of_a_foundation_model(
-    published, sites, with_stores, tmp_path
+    published, sparse_sites, with_sparse_stores, tmp_path
 ):
     forecast = "forecast: {rows: 32, columns: 64, rounds: 2, steps: 2, frozen_groups: 11}\n"
     config = study_file(tmp_path, as_mae(published.state_dict()), OWN + forecast)
-    notebook.simulate(sites["vienna"], out=with_stores(tmp_path / "out"), config=config)
+    notebook.simulate(
+        sparse_sites["vienna"], out=with_sparse_stores(tmp_path / "out"), config=config
+    )
     network = load_model(tmp_path / "out/model.safetensors").network
     assert network.architecture.normalisation.std == (0.4, 0.5, 0.6)
     kept = [

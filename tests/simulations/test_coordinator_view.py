@@ -84,7 +84,7 @@ def totals_of(kind, received):
 
 
 @pytest.fixture(scope="module", params=[1, 3], ids=["one site", "three sites"])
-def view(request, sites, with_stores, tmp_path_factory):
+def view(request, sites, with_stores, sparse_sites, with_sparse_stores, tmp_path_factory):
     """A study without a few patients. Southampton is left with nine test patients."""
     folder = tmp_path_factory.mktemp("view")
     settings = changed(
@@ -92,8 +92,9 @@ def view(request, sites, with_stores, tmp_path_factory):
         forecast={"rounds": 2, "steps": 1},
         screening={"size": 32, "rounds": 1, "steps": 1, "increments": [CLASSES]},
     )
-    view = Federation(dict([*sites.items()][: request.param]), folder, settings)
-    with_stores(folder / "out")
+    alone = request.param == 1  # with all its scans, which are enough to send a scatter matrix
+    view = Federation({"vienna": sites["vienna"]} if alone else sparse_sites, folder, settings)
+    (with_stores if alone else with_sparse_stores)(folder / "out")
     write_images(folder / "vienna", dict.fromkeys(CLASSES, 16))
     view.rare = folder / list(view.sources)[-1] / "images/oct/dme"
     write_images(view.rare.parents[2], {"oct/dme": 10, "oct/normal": 8})

@@ -22,8 +22,7 @@ from ocufed_sim.experiments.cox import cox_coefficients, harrells_cindex
 from ocufed_sim.experiments.paper import run_paper
 from ocufed_sim.experiments.runs import Hospital, changed, pooled, trained
 from ocufed_sim.experiments.survival import run_survival
-from ocufed_sim.synthetic.site import SitePlan, write_site
-from tests.cohorts import SICK, untrained_settings
+from tests.cohorts import untrained_settings
 from tests.visits import ageing_eyes
 
 # Converts in the second window; censored in the third; converts after the last.
@@ -85,30 +84,28 @@ def tables(folder, name="tables.md"):
 
 def cindex_of_test_patients(model, folders, split):
     """From the forecasts and the sheets alone, by lifelines. Pooled scans belong to no site."""
-    rows = pd.concat(
-        pd.DataFrame(model.forecast(folder / "scans")).merge(pd.read_csv(folder / "outcomes.csv"))
-        for folder in folders
-    )
+    patients = (patient for folder in folders for patient in folder.glob("scans/*"))
+    tested = [each for each in patients if split.holds("test", patient_hash(each.name))]
+    outcomes = pd.concat(pd.read_csv(folder / "outcomes.csv") for folder in folders)
+    rows = pd.DataFrame(model.forecast(tested)).merge(outcomes)
     end = pd.to_datetime(rows.conversion_date.fillna(rows.last_visit_date))
     rows["days"] = (end - pd.to_datetime(rows.date)).dt.days
     rows = rows[(rows.status != "ungradable") & (rows.days > 0)]
-    rows = rows[split.holds("test", rows.patient_id.map(patient_hash))]
     return concordance_index(rows.days, -rows.score, rows.conversion_date.notna())
 
 
-def test_the_papers_tables_are_written_for_any_sites(tmp_path):
-    plans = [SitePlan(name, patients=26, labelled=name != "c", population=SICK) for name in "abc"]
-    folders = [write_site(tmp_path / plan.name, plan) for plan in plans]
+def test_the_papers_tables_are_written_for_any_sites(sparse_sites, with_sparse_stores, tmp_path):
+    folders = list(sparse_sites.values())
     tiny = {"rows": 32, "columns": 32, "rounds": 1, "steps": 1, "pairs": 2}
     settings = changed(untrained_settings(tmp_path), forecast=tiny)
-    run_paper(folders, settings, 2, tmp_path / "out")
+    run_paper(folders, settings, 2, with_sparse_stores(tmp_path / "out"))
 
-    found = tables(tmp_path / "out")
-    for method in ("L_cls", "DeepSurv", "label-free, 100% of the data", "a alone", "federated"):
+    found, alone = tables(tmp_path / "out"), "vienna alone"
+    for method in ("L_cls", "DeepSurv", "label-free, 100% of the data", alone, "federated"):
         assert 0 < float(found[method][6].split()[0]) < 1
 
     a, b = (Hospital.open(f, tmp_path / "out" / "state" / f.name) for f in folders[:2])
-    for row, hospitals in ("a alone", [a]), ("federated", [a, b]):
+    for row, hospitals in (alone, [a]), ("federated", [a, b]):
         by_fold = []
         for fold in range(2):
             study = changed(settings, split={"test": 0.5, "fold": fold})
@@ -126,9 +123,14 @@ def test_the_papers_tables_are_written_for_any_sites(tmp_path):
     assert np.array_equal(both.store.pixels(last.key), b.cohort.store.pixels(own.key))
 
 
-def test_a_model_is_set_beside_a_cox_model_on_age_and_sex(sites, finished_study, tmp_path):
+def test_a_model_is_set_beside_a_cox_model_on_age_and_sex(
+    sites, finished_study, with_stores, tmp_path
+):
     site, model = tmp_path / "vienna", finished_study / "model.safetensors"
-    shutil.copytree(sites["vienna"], site)
+    site.mkdir()
+    shutil.copy(sites["vienna"] / "outcomes.csv", site)
+    (site / "site.yaml").write_text(f"scans: {sites['vienna'] / 'scans'}")
+    with_stores(tmp_path)
     with pytest.raises(UserError, match=r"patients\.csv needs"):
         run_age_and_sex([site], model, tmp_path)
 

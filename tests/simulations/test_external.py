@@ -39,11 +39,11 @@ def settings(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def study(sites, settings, with_stores, tmp_path_factory):
+def study(sparse_sites, settings, with_sparse_stores, tmp_path_factory):
     """Southampton is external, and the two other sites are left out in turn."""
-    out = with_stores(tmp_path_factory.mktemp("external"))
+    out = with_sparse_stores(tmp_path_factory.mktemp("external"))
     settings = changed(settings, external_sites=["southampton"], leave_one_site_out=True)
-    return out, simulate(list(sites.values()), settings, out)
+    return out, simulate(list(sparse_sites.values()), settings, out)
 
 
 def site_with(source, folder, site_yaml):
@@ -62,10 +62,10 @@ def all_rows(site, model_file, out):
     return visits.patients, concordance_index(visits.days, -scores, visits.event)
 
 
-def test_an_external_site_is_asked_only_to_score_all_its_patients(study, sites):
+def test_an_external_site_is_asked_only_to_score_all_its_patients(study, sparse_sites):
     out, metrics = study
     own = metrics.forecast.external["southampton"]
-    patients, cindex = all_rows(sites["southampton"], out / "model.safetensors", out)
+    patients, cindex = all_rows(sparse_sites["southampton"], out / "model.safetensors", out)
     assert own.patients == patients and own.cindex == pytest.approx(cindex, abs=0.005)
     assert "southampton" not in metrics.forecast.sites
     assert load_model(out / "model.safetensors").metadata.sites == ("moorfields", "vienna")
@@ -76,10 +76,12 @@ def test_an_external_site_is_asked_only_to_score_all_its_patients(study, sites):
     assert "validated externally at moorfields, southampton" in (out / "report.html").read_text()
 
 
-def test_a_site_that_is_left_out_is_scored_with_the_model_of_the_others(study, sites, settings):
+def test_a_site_that_is_left_out_is_scored_with_the_model_of_the_others(
+    study, sparse_sites, settings
+):
     out, metrics = study
     file = out / metrics.forecast.external_models["moorfields"]
-    vienna = open_sites([sites["vienna"]], out)
+    vienna = open_sites([sparse_sites["vienna"]], out)
     alone, _ = run_apps(vienna, lambda all: train(all, settings, out / "alone"), out)
     fold = load_model(file)
     assert fold.metadata.sites == tuple(fold.metadata.adjustments) == ("vienna",)
@@ -88,33 +90,39 @@ def test_a_site_that_is_left_out_is_scored_with_the_model_of_the_others(study, s
     )
     own = metrics.forecast.external["moorfields"]
     assert (own.patients, own.cindex) == pytest.approx(
-        all_rows(sites["moorfields"], file, out), abs=0.005
+        all_rows(sparse_sites["moorfields"], file, out), abs=0.005
     )
 
 
-def test_evaluating_at_a_new_site_scores_all_its_patients_and_names_the_model(study, sites, capsys):
+def test_evaluating_at_a_new_site_scores_all_its_patients_and_names_the_model(
+    study, sparse_sites, capsys
+):
     out, metrics = study
     model = out / "model.safetensors"
-    found = notebook.evaluate(sites["southampton"], model, out=out)
+    found = notebook.evaluate(sparse_sites["southampton"], model, out=out)
     assert found.forecast.external == {"southampton": metrics.forecast.external["southampton"]}
     assert found.forecast.part == "all" and found.model.file == str(model)
     assert found.model.sha256[:12] in capsys.readouterr().out
 
 
-def test_a_model_that_names_no_sites_is_external_only_where_the_study_says(study, sites, tmp_path):
+def test_a_model_that_names_no_sites_is_external_only_where_the_study_says(
+    study, sparse_sites, tmp_path
+):
     out, metrics = study
     model, file = load_model(out / "model.safetensors"), tmp_path / "old.safetensors"
     file.write_bytes(replace(model, metadata=model.metadata.changed(sites=None)).to_bytes())
     (config := tmp_path / "study.yaml").write_text("external_sites: southampton, vienna")
-    found = notebook.evaluate(sites.values(), file, out=out, config=config).forecast
+    found = notebook.evaluate(sparse_sites.values(), file, out=out, config=config).forecast
     assert found.external == {"southampton": metrics.forecast.external["southampton"]}
     assert found.pooled == metrics.forecast.pooled
 
 
-def test_two_models_are_compared_on_patients_that_neither_has_seen(study, sites):
+def test_two_models_are_compared_on_patients_that_neither_has_seen(study, sparse_sites):
     out, metrics = study
     fold = out / metrics.forecast.external_models["moorfields"]
-    found = notebook.compare([sites["vienna"], sites["southampton"]], "default", fold, out=out)
+    found = notebook.compare(
+        [sparse_sites["vienna"], sparse_sites["southampton"]], "default", fold, out=out
+    )
     own = metrics.forecast.sites["vienna"], metrics.forecast.external["southampton"]
     for differences, expected in zip((found.pooled, found.external), own, strict=True):
         assert differences.patients == expected.patients
@@ -123,30 +131,40 @@ def test_two_models_are_compared_on_patients_that_neither_has_seen(study, sites)
 
 
 def test_a_private_external_site_pays_once_for_all_its_patients(
-    study, sites, with_stores, tmp_path
+    study, sparse_sites, with_sparse_stores, tmp_path
 ):
-    site = site_with(sites["southampton"], tmp_path / "southampton", "privacy: {epsilon: 90}")
-    model, out = study[0] / "model.safetensors", with_stores(tmp_path / "out")
+    site = site_with(
+        sparse_sites["southampton"], tmp_path / "southampton", "privacy: {epsilon: 90}"
+    )
+    model, out = study[0] / "model.safetensors", with_sparse_stores(tmp_path / "out")
     first, again = (notebook.evaluate(site, model, out=out).forecast for _ in range(2))
     (charge,) = Ledger.read(out / "state/southampton").charges
     assert charge.part == "all" and first == again
     assert first.external["southampton"].patients is None and first.pooled.cindex is None
 
 
-def test_a_site_that_declines_is_not_listed_as_taking_part(sites, settings, with_stores, tmp_path):
-    declining = site_with(sites["moorfields"], tmp_path / "moorfields", "policy: {tasks: []}")
-    metrics = simulate([sites["vienna"], declining], settings, with_stores(tmp_path / "out"))
+def test_a_site_that_declines_is_not_listed_as_taking_part(
+    sparse_sites, settings, with_sparse_stores, tmp_path
+):
+    declining = site_with(
+        sparse_sites["moorfields"], tmp_path / "moorfields", "policy: {tasks: []}"
+    )
+    metrics = simulate(
+        [sparse_sites["vienna"], declining], settings, with_sparse_stores(tmp_path / "out")
+    )
     (first,) = metrics.training.rounds
     assert (first.sites, first.idle) == (("vienna",), ("moorfields",))
     assert "too few patients, or it declines" in (tmp_path / "out/report.html").read_text()
 
 
-def test_the_same_patients_at_two_sites_are_refused(sites, settings, with_stores, tmp_path):
-    copy = site_with(sites["vienna"], tmp_path / "moorfields", "")
-    out = with_stores(tmp_path / "out")
+def test_the_same_patients_at_two_sites_are_refused(
+    sparse_sites, settings, with_sparse_stores, tmp_path
+):
+    copy = site_with(sparse_sites["vienna"], tmp_path / "moorfields", "")
+    out = with_sparse_stores(tmp_path / "out")
     shutil.copy(out / "state/vienna/scans.sqlite", out / "state/moorfields")
     with pytest.raises(UserError, match=r"moorfields and vienna hold the same scans.* 30 of"):
-        simulate([sites["vienna"], copy], settings, out)
+        simulate([sparse_sites["vienna"], copy], settings, out)
 
 
 @pytest.mark.parametrize(
@@ -172,23 +190,29 @@ def test_external_sites_as_people_type_them(typed, tmp_path):
         ({"external_sites": ["moorfields"]}, "names moorfields, from which the model has learnt"),
     ],
 )
-def test_no_study_tests_a_model_on_its_training_patients(study, sites, settings, changes, message):
+def test_no_study_tests_a_model_on_its_training_patients(
+    study, sparse_sites, settings, changes, message
+):
     out, _ = study
     settings = changed(settings, start_from=out / "model.safetensors", **changes)
     with pytest.raises(UserError, match=message):
         run_apps(
-            open_sites([sites["vienna"]], out), lambda all: train(all, settings, out / "x"), out
+            open_sites([sparse_sites["vienna"]], out),
+            lambda all: train(all, settings, out / "x"),
+            out,
         )
 
 
-def test_start_from_cannot_change_once_a_study_has_begun(study, sites, settings, tmp_path):
+def test_start_from_cannot_change_once_a_study_has_begun(study, sparse_sites, settings, tmp_path):
     out, metrics = study
     first, other = out / "model.safetensors", out / metrics.forecast.external_models["vienna"]
     with pytest.raises(UserError, match="began without 'start_from'"):
         load_checkpoint(out, changed(settings, start_from=other))
 
     begun = changed(settings, start_from=first, forecast={"steps": 1})
-    run_apps(open_sites([sites["vienna"]], out), lambda all: train(all, begun, tmp_path), out)
+    run_apps(
+        open_sites([sparse_sites["vienna"]], out), lambda all: train(all, begun, tmp_path), out
+    )
     assert load_checkpoint(tmp_path, changed(begun, start_from=first.copy(tmp_path / "moved")))
     for start in (other, None):
         with pytest.raises(UserError, match="began from the model that was then at"):

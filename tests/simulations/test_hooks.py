@@ -34,20 +34,21 @@ SIZE = {
 
 
 @pytest.fixture
-def vienna(sites, tmp_path, monkeypatch):
+def vienna(sparse_sites, tmp_path, monkeypatch):
     """A site that allows the example loss, which is installed."""
     monkeypatch.syspath_prepend(ROOT / "examples")
     (folder := tmp_path / "vienna").mkdir()
-    places = {"scans": sites["vienna"] / "scans", "outcomes": sites["vienna"] / "outcomes.csv"}
+    source = sparse_sites["vienna"]
+    places = {"scans": source / "scans", "outcomes": source / "outcomes.csv"}
     text = json.dumps(places | {"policy": {"losses": ["cox"]}}, default=str)
     (folder / "site.yaml").write_text(text)
     return folder
 
 
 @pytest.fixture
-def trained(vienna, with_stores, tmp_path):
+def trained(vienna, with_sparse_stores, tmp_path):
     """Trains with some settings, into a folder, and returns the last round's branch."""
-    responders = open_sites([vienna], with_stores(tmp_path))
+    responders = open_sites([vienna], with_sparse_stores(tmp_path))
 
     def run(name, after_round=lambda _: None, **forecast):
         settings = changed(untrained_settings(tmp_path), forecast=TINY | forecast)
@@ -99,22 +100,24 @@ def test_the_servers_momentum_outlasts_a_stop(trained):
     assert not np.allclose(resumed, trained("plain", rounds=3), atol=1e-5)
 
 
-def test_a_site_runs_only_the_losses_that_it_lists(vienna, sites, with_stores, tmp_path):
-    with_stores(tmp_path / "out")
+def test_a_site_runs_only_the_losses_that_it_lists(
+    vienna, sparse_sites, with_sparse_stores, tmp_path
+):
+    with_sparse_stores(tmp_path / "out")
     config = config_file(tmp_path, own_losses={"cox": 1}, closed_form=False)
     with pytest.raises(notebook.UserError, match=r"moorfields: .*policy: \{losses: \[cox\]\}"):
-        notebook.simulate(sites["moorfields"], out=tmp_path / "out", config=config)
+        notebook.simulate(sparse_sites["moorfields"], out=tmp_path / "out", config=config)
     config = config_file(tmp_path, own_losses={"coks": 1})
     with pytest.raises(notebook.UserError, match="There is no loss 'coks'"):
-        notebook.simulate(sites["moorfields"], out=tmp_path / "out", config=config)
+        notebook.simulate(sparse_sites["moorfields"], out=tmp_path / "out", config=config)
 
 
-def test_tensorboard_gets_each_rounds_figures(sites, with_stores, tmp_path):
-    script, out = ROOT / "examples/log_to_tensorboard.py", with_stores(tmp_path / "out")
+def test_tensorboard_gets_each_rounds_figures(sparse_sites, with_sparse_stores, tmp_path):
+    script, out = ROOT / "examples/log_to_tensorboard.py", with_sparse_stores(tmp_path / "out")
     config = config_file(tmp_path)
     ten_to_validate = {"split": {"test": 0.1, "validation": 0.4}}
     config.write_text(json.dumps(json.loads(config.read_text()) | ten_to_validate))
-    subprocess.run([sys.executable, script, out, config, sites["vienna"]], check=True)
+    subprocess.run([sys.executable, script, out, config, sparse_sites["vienna"]], check=True)
     logged = EventAccumulator(str(out / "tensorboard")).Reload()
     rounds = json.loads((out / "metrics.json").read_text())["training"]["rounds"]
     for name in ("loss", "validation_cindex"):

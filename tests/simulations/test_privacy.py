@@ -23,14 +23,13 @@ from ocufed_sim.experiments.runs import changed
 from ocufed_sim.grid import InProcessGrid
 from ocufed_sim.screening.images import write_images
 from ocufed_sim.simulation import open_sites, simulate
-from tests.cohorts import SMALL_ENCODER, short_settings
+from tests.cohorts import short_settings
 
 
 def with_settings(site, folder, text):
     folder.mkdir()
-    for name in ("scans", "outcomes.csv"):
-        (folder / name).symlink_to(site / name)
-    (folder / "site.yaml").write_text(text)
+    (folder / "outcomes.csv").symlink_to(site / "outcomes.csv")
+    (folder / "site.yaml").write_text(f"scans: {site / 'scans'}\n{text}")
     return folder
 
 
@@ -39,10 +38,12 @@ def settings(tmp_path):
     return changed(short_settings(tmp_path), forecast={"steps": 2})
 
 
-def test_a_private_study_learns_stays_in_budget_and_then_ends(sites, settings, tmp_path):
+def test_a_private_study_learns_stays_in_budget_and_then_ends(
+    sites, settings, with_stores, tmp_path
+):
     site, out = (
         with_settings(sites["vienna"], tmp_path / "vienna", "privacy: {epsilon: 60}"),
-        tmp_path / "out",
+        with_stores(tmp_path / "out"),
     )
     metrics = simulate([site], settings, out)
     assert 30 < metrics.privacy["vienna"].epsilon <= 60
@@ -69,20 +70,25 @@ def test_a_private_study_learns_stays_in_budget_and_then_ends(sites, settings, t
     assert "of 60 spent" in CliRunner().invoke(cli, arguments).stdout
 
 
-def test_sites_with_and_without_privacy_train_both_tasks_together(sites, settings, tmp_path):
-    open_site = with_settings(sites["vienna"], tmp_path / "vienna", "")
-    private = with_settings(sites["moorfields"], tmp_path / "moorfields", "privacy: {epsilon: 60}")
+def test_sites_with_and_without_privacy_train_both_tasks_together(
+    sparse_sites, settings, with_sparse_stores, tmp_path
+):
+    open_site = with_settings(sparse_sites["vienna"], tmp_path / "vienna", "")
+    private = with_settings(
+        sparse_sites["moorfields"], tmp_path / "moorfields", "privacy: {epsilon: 60}"
+    )
     write_images(open_site, {"oct/normal": 20, "oct/drusen": 20})
     write_images(private, {"fundus/dr": 30})
     screening = {
-        "frozen_encoder": SMALL_ENCODER,
         "size": 64,
         "rounds": 1,
         "steps": 1,
         "increments": [["oct/normal", "oct/drusen"], ["fundus/dr"]],
     }
     metrics = simulate(
-        [open_site, private], changed(settings, screening=screening), tmp_path / "out"
+        [open_site, private],
+        changed(settings, screening=screening),
+        with_sparse_stores(tmp_path / "out"),
     )
 
     assert [each.noised_sites for each in metrics.training.rounds] == [1, 1, 1]
@@ -102,9 +108,12 @@ def test_sites_with_and_without_privacy_train_both_tasks_together(sites, setting
         ("{}", Split(training_used=0.1), False),
     ],
 )
-def test_the_policy_decides_what_a_site_adds(sites, tmp_path, policy, split, takes_part):
-    site = with_settings(sites["moorfields"], tmp_path / "moorfields", f"policy: {policy}")
-    census = open_sites([site], tmp_path)["moorfields"].answer(TakeCensus(round=0, split=split), {})
+def test_the_policy_decides_what_a_site_adds(
+    sparse_sites, with_sparse_stores, tmp_path, policy, split, takes_part
+):
+    site = with_settings(sparse_sites["moorfields"], tmp_path / "moorfields", f"policy: {policy}")
+    responder = open_sites([site], with_sparse_stores(tmp_path))["moorfields"]
+    census = responder.answer(TakeCensus(round=0, split=split), {})
     assert bool(census.sums.patients) == takes_part
 
 
@@ -143,11 +152,11 @@ def planted_site(source, folder):
 
 
 def test_nothing_planted_leaves_and_all_that_leaves_is_in_the_audit_log(
-    sites, settings, tmp_path, monkeypatch
+    sparse_sites, settings, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("ocufed_server.aggregator.RETRY_SECONDS", 0)
     folder, study, sent = tmp_path / "SECRET-DIR/leeds", tmp_path / "study", []
-    dates = planted_site(sites["moorfields"], folder)
+    dates = planted_site(sparse_sites["moorfields"], folder)
     responder, failed = open_sites([folder], tmp_path)["leeds"], set()
 
     class FailingOnce:
@@ -169,13 +178,7 @@ def test_nothing_planted_leaves_and_all_that_leaves_is_in_the_audit_log(
 
     settings = changed(
         settings,
-        screening={
-            "frozen_encoder": SMALL_ENCODER,
-            "size": 32,
-            "rounds": 1,
-            "steps": 1,
-            "increments": [["oct/normal", "oct/dme"]],
-        },
+        screening={"size": 32, "rounds": 1, "steps": 1, "increments": [["oct/normal", "oct/dme"]]},
     )
     grid = Tapped({"leeds": FailingOnce()}, None, tmp_path / "state")
     run_server_app(

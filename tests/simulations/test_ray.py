@@ -31,13 +31,14 @@ def test_without_ray_the_option_says_what_it_needs(version, advice, tmp_path, mo
 
 
 @pytest.mark.skipif(not find_spec("ray"), reason="needs Ray, which has no build for Python 3.15")
-def test_sites_on_ray_give_the_same_model(sites, with_stores, tmp_path):
+def test_sites_on_ray_give_the_same_model(sparse_sites, with_sparse_stores, tmp_path):
     if not has_namespaces():
         pytest.skip("needs a network namespace")
-    config, folders = tmp_path / "study.yaml", [sites["moorfields"], sites["southampton"]]
+    config = tmp_path / "study.yaml"
+    folders = [sparse_sites["moorfields"], sparse_sites["southampton"]]
     untrained_settings(tmp_path)
     config.write_text(config.read_text().replace("steps: 12", "steps: 2"))
-    with_stores(tmp_path / "here")
+    with_sparse_stores(tmp_path / "here")
     simulate = [BIN / "simulate", *folders, "--config", config, "--out"]
     one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # sums round by how they are split
     subprocess.run([*simulate, tmp_path / "here"], env=one_thread, check=True)
