@@ -90,8 +90,8 @@ def run_history(
         for table, site, forecasts in _forecasts(bench, model, plans):
             by_seed[table, site].append(forecasts)
     tables = defaultdict(list)
-    for (table, site), forecasts in by_seed.items():
-        alone, *with_history = zip(*forecasts, strict=True)
+    for (table, site), of_site in by_seed.items():
+        alone, *with_history = zip(*of_site, strict=True)
         gains = (paired_difference(each, alone) for each in with_history)
         tables[table].append([site, f"{np.mean([*map(cindex, alone)]):.3f}", *gains])
     publish(
