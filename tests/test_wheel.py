@@ -1,10 +1,11 @@
-"""The three commands, from a built wheel and outside the checkout.
+"""The manual's walk-throughs, from a built wheel and outside the checkout.
 
 OCUFED_VENV names an environment that has the wheel already, such as one of another Python.
 """
 
 import csv
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -30,7 +31,14 @@ def installed_wheel(folder):
     return home
 
 
-def test_the_wheel_runs_the_main_job(sparse_sites, tmp_path, monkeypatch):
+def walk_through(guide, here=""):
+    """The commands of a guide's first section."""
+    section = (ROOT / f"docs/{guide}.md").read_text().split("\n## ")[1]
+    lines = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL))
+    return [line.split() for line in lines.replace("--host fl.example.org", here).splitlines()]
+
+
+def test_the_wheel_runs_the_manuals_walk_throughs(sparse_sites, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     home = Path(os.environ.get("OCUFED_VENV") or installed_wheel(tmp_path)).absolute()
 
@@ -47,23 +55,32 @@ def test_the_wheel_runs_the_main_job(sparse_sites, tmp_path, monkeypatch):
     packed = run("python", "-c", LIST_FILES).split()
     assert "ocufed_client/py.typed" in packed
     assert not [name for name in packed if name.startswith(("benchmarks/", "examples/"))]
-    (tmp_path / "vienna").mkdir()
-    for name in "scans", "outcomes.csv":
-        (tmp_path / "vienna" / name).symlink_to(sparse_sites["vienna"] / name)
-    run("client", "check", "--site", "vienna")
-    here = ("--host", "127.0.0.1", "--bind", "127.0.0.1", "--port", free_port())
-    run("server", "init", "amd", *here)
-    run("server", "add-site", "amd", "vienna", "--kit", "vienna/kit")
-    (tmp_path / "amd/study.yaml").write_text(STUDY)
-    site = start("client", "--site", "vienna")
+    for site in "vienna", "southampton":
+        (tmp_path / site).mkdir()
+        for name in "scans", "outcomes.csv":
+            (tmp_path / site / name).symlink_to(sparse_sites[site] / name)
+    (tmp_path / "new-scans").mkdir()
+    min(sparse_sites["moorfields"].rglob("*.dcm")).copy_into(tmp_path / "new-scans")
+
+    here = f"--host 127.0.0.1 --bind 127.0.0.1 --port {free_port()}"
+    coordinator = walk_through("coordinator", here)
+    check, (move, *paths), join, *later = walk_through("hospital")
+    for command in (*coordinator[:2], check):
+        run(*command)
+    subprocess.run([move, *paths], cwd=tmp_path, check=True)
+    for config in "amd/study.yaml", "study.yaml":
+        (tmp_path / config).write_text(STUDY)
+    site = start(*join)
     try:
-        run("server", "run", "amd")
+        for command in (*coordinator[2:], *later):
+            run(*command)
     finally:
         site.kill()
-    run("simulate", "vienna", "--config", "amd/study.yaml", "--out", "alone")
-    assert all((tmp_path / out / "report.html").exists() for out in ("amd", "alone"))
+    for command in walk_through("researcher"):
+        run(*command)
 
-    model, scan = "vienna/state/model.safetensors", min(sparse_sites["southampton"].rglob("*.dcm"))
-    run("client", "predict", "--model", model, scan, "--out", "risk.csv", "--pages", "eyes")
-    (row,) = csv.DictReader((tmp_path / "risk.csv").read_text().splitlines())
-    assert 0 <= float(row["risk"]) <= 1 and any(tmp_path.glob("eyes/eye-*.html"))
+    assert all((tmp_path / out / "report.html").exists() for out in ("amd", "study"))
+    for name in "forecasts.csv", "study-forecasts.csv":
+        (row,) = csv.DictReader((tmp_path / name).read_text().splitlines())
+        assert 0 <= float(row["risk"]) <= 1
+    assert any(tmp_path.glob("eyes/eye-*.html"))

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,8 +69,11 @@ class Request[S: Sums, R: Release](Record):
         raise NotImplementedError
 
     def parse_release(self, text: str) -> R:
-        """Check a site's release, given as JSON."""
-        raise NotImplementedError
+        """Check a site's release, given as JSON, against the type that the subclass declares."""
+        bases = (getattr(base, "__pydantic_generic_metadata__", {}) for base in type(self).__mro__)
+        declared = (kind for base in bases for kind in base.get("args", ()))
+        kind = next(e for e in declared if isinstance(e, type) and issubclass(e, Release))
+        return cast(R, kind.model_validate_json(text))
 
 
 class DataVersion(Record):
@@ -161,9 +164,6 @@ class ReportPrivacy(Request[Sums, PrivacySpent]):
 
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
-
-    def parse_release(self, text: str) -> PrivacySpent:
-        return PrivacySpent.model_validate_json(text)
 
 
 def digest(array: Array) -> str:

@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 from lifelines import AalenJohansenFitter, KaplanMeierFitter
 
 from ocufed.forecast import metrics
-from ocufed.forecast.tables import Bins
+from ocufed.forecast.calibration import calibrate
+from ocufed.forecast.tables import TRAINING_BINS, Bins, Table
 from ocufed.forecast.time import DAYS_A_MONTH
 from ocufed_client.forecast.scores import Scored
+from ocufed_client.forecast.validation import smooth_table
+from ocufed_client.privacy.settings import DEFAULT_POLICY
 from tests.visits import visits_of
 
 MONTHS = np.arange(402.0)
@@ -81,3 +84,14 @@ def test_with_any_ties_no_scan_is_lost_and_the_incidence_follows_its_definition(
         incidence += free * (now == 1).sum() / at_risk
         free *= 1 - (now > 0).sum() / at_risk
         assert metrics.observed_rate(table, month) == pytest.approx(incidence)
+
+
+def test_calibration_gets_the_cumulative_incidence_and_not_kaplan_meiers():
+    rng = np.random.default_rng(0)
+    times = np.ceil(rng.exponential([[40], [60], [20]], (3, 4000)))
+    months, kinds = times.min(axis=0), times.argmin(axis=0)
+    scored = scored_from(months, kinds, rng.normal(size=len(months)))
+    table = Table(TRAINING_BINS, smooth_table(scored, scored[np.arange(0)], DEFAULT_POLICY))
+    forecast = calibrate(table).forecast(scored.scores, 24).mean()
+    assert forecast == pytest.approx((1 - np.exp(-24 / 15)) / 4, rel=0.1)
+    assert forecast < 0.7 * (1 - KaplanMeierFitter().fit(months, kinds == 1).predict(24))

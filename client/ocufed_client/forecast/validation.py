@@ -46,7 +46,7 @@ def validation_counts(
     scans = smooth_table(unconverted, converted, policy, horizons)
     ends = {*range(0, MAX_MONTHS + 1, 6), *horizons}
     longest = max((end for end in ends if visits.followed(end) >= policy.min_events), default=-1)
-    followed = 1 * (np.arange(MAX_MONTHS + 1) <= longest)
+    followed = policy.min_events * (np.arange(MAX_MONTHS + 1) <= longest)
     return Counts(scans, np.array(converters), concordant, comparable, followed)
 
 

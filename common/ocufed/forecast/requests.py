@@ -85,9 +85,6 @@ class DescribeCohort(Request[Sums, CohortCounts]):
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
 
-    def parse_release(self, text: str) -> CohortCounts:
-        return CohortCounts.model_validate_json(text)
-
 
 class NetworkRequest[S: Sums, R: Release](Request[S, R]):
     """A request that runs the attached network on the patients of a split."""
@@ -168,7 +165,7 @@ class Counts(Sums):
     converters: Array  # a lower bound
     concordant: Array  # pairs, as `products.factors`
     comparable: Array
-    # By month: the sites that follow enough patients for longer. It is rounded down to half years.
+    # By month, a lower bound on the patients who are followed for longer, in steps of half a year.
     followed: Array
 
 
@@ -200,9 +197,6 @@ class DescribeCovariate(Request[Sums, Description]):
 
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
-
-    def parse_release(self, text: str) -> Description:
-        return Description.model_validate_json(text)
 
 
 @dataclass(frozen=True)
@@ -269,9 +263,6 @@ class Adjust(ComparisonRequest[Sums, Adjustments]):
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
 
-    def parse_release(self, text: str) -> Adjustments:
-        return Adjustments.model_validate_json(text)
-
 
 class Agreement(Release):
     """How well the score of an eye's last scan tells whether the sheet has the eye convert."""
@@ -285,9 +276,6 @@ class RankOutcomes(NetworkRequest[Sums, Agreement]):
 
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
-
-    def parse_release(self, text: str) -> Agreement:
-        return Agreement.model_validate_json(text)
 
 
 class SumNorms(NetworkRequest[NormSums, Release]):
@@ -311,9 +299,6 @@ class DescribeRefusals(Request[Sums, Refusals]):
 
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
-
-    def parse_release(self, text: str) -> Refusals:
-        return Refusals.model_validate_json(text)
 
 
 class EvaluationRequest[S: Sums, R: Release](Request[S, R]):
@@ -356,9 +341,6 @@ class Tabulate(EvaluationRequest[Tallies, ForecastMetrics]):
     def zeros(self, attachments: Attachments) -> Tallies:
         return Tallies.zeros(self.layout, self.weighting, self.metadata.calibration)
 
-    def parse_release(self, text: str) -> ForecastMetrics:
-        return ForecastMetrics.model_validate_json(text)
-
 
 class Resample(Tabulate):
     """Asks for the replicates that give the intervals."""
@@ -391,9 +373,6 @@ class ListSubgroups(EvaluationRequest[Sums, Subgroups]):
 
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
-
-    def parse_release(self, text: str) -> Subgroups:
-        return Subgroups.model_validate_json(text)
 
 
 @dataclass(frozen=True)
@@ -438,9 +417,6 @@ class DescribeAdaptation(EvaluationRequest[Sums, Adaptation]):
 
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
-
-    def parse_release(self, text: str) -> Adaptation:
-        return Adaptation.model_validate_json(text)
 
 
 class PrivateRequest[S: Sums](NetworkRequest[S, Release]):
@@ -517,9 +493,6 @@ class ScorePrivately(EvaluationRequest[Sums, ForecastMetrics]):
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
 
-    def parse_release(self, text: str) -> ForecastMetrics:
-        return ForecastMetrics.model_validate_json(text)
-
 
 class ScoreExternally(EvaluationRequest[Sums, ForecastMetrics]):
     """Asks each of `sites`, which the model has never seen, for its metrics on all its patients."""
@@ -529,9 +502,6 @@ class ScoreExternally(EvaluationRequest[Sums, ForecastMetrics]):
 
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
-
-    def parse_release(self, text: str) -> ForecastMetrics:
-        return ForecastMetrics.model_validate_json(text)
 
 
 REQUESTS = (

@@ -44,9 +44,6 @@ class CountImages(ScreeningRequest[ImageCounts, Offer]):
     def zeros(self, attachments: Attachments) -> ImageCounts:
         return ImageCounts(np.zeros(len(self.classes), np.int64), np.array(0))
 
-    def parse_release(self, text: str) -> Offer:
-        return Offer.model_validate_json(text)
-
 
 class EncoderRequest[S: Sums, R: Release](ScreeningRequest[S, R]):
     architecture: Architecture
@@ -140,9 +137,6 @@ class TallyImages(EncoderRequest[Tallies, ScreeningMetrics]):
 
     def zeros(self, attachments: Attachments) -> Tallies:
         return Tallies.of(np.empty((0, len(self.classes))), np.empty(0, int), 0)
-
-    def parse_release(self, text: str) -> ScreeningMetrics:
-        return ScreeningMetrics.model_validate_json(text)
 
 
 REQUESTS = CountImages, SumClassMoments, TrainIncrement, CompareVersions, TallyImages
