@@ -18,6 +18,7 @@ PLANS = (
     SitePlan("moorfields", "Birch", 25, population=SICK),
     SitePlan("southampton", "Cedar", 30, labelled=False, population=SICK),
 )
+SMALL_ENCODER = "convnext_atto.d2_in1k"  # for screening, since the presets' own are slow
 SHORT_STUDY = """\
 preset: quick
 forecast: {rows: 32, columns: 64, rounds: 3, steps: 12, pairs: 8}

@@ -127,13 +127,20 @@ def feature_map(
 def screen(
     paths: Annotated[list[Path], typer.Argument(help="Images, or folders of them in any layout.")],
     model: Annotated[Path, typer.Option(help="A study's model.safetensors.")],
-    out: Annotated[Path, typer.Option(help="The CSV file to write, one row an image.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write, one row an image or eye.")],
+    site: Annotated[
+        Path | None,
+        typer.Option(help="A site's folder, for the device and protocols in site.yaml."),
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(help="cpu or cuda:N. [default: the site's, or the first GPU]")
+    ] = None,
 ) -> None:
-    """Name the disease class of OCT and fundus images, offline."""
+    """Name the disease class of OCT volumes, B-scans and fundus photographs, offline."""
     _load_torch()
     from ocufed_client.screening.screen import screen_to_csv
 
-    screen_to_csv(model, paths, out)
+    screen_to_csv(model, paths, out, site, device)
 
 
 @cli.command()

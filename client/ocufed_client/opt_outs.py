@@ -7,6 +7,7 @@ from ocufed_client.experiments import site_experiments
 from ocufed_client.preparing.store import ScanStore
 from ocufed_client.reading.sheets.opt_out import opt_out_key, read_opt_outs
 from ocufed_client.reading.sheets.table import quoted
+from ocufed_client.screening.labels import read_labels
 from ocufed_client.site import Site
 
 Standing = Literal["removed", "still stored", "unknown"]
@@ -51,6 +52,8 @@ def opt_out_statuses(site: Site) -> list[OptOutStatus]:
             stored, known = store.patient_keys()
     if images := site.images_folder():
         known |= {opt_out_key(patient.name) for patient in images.glob("*/*/*/")}
+    labels = read_labels(site.images_sheet(), site.settings.columns).labels
+    known |= {opt_out_key(label.patient_id) for label in labels.values() if label}
     records = {each: each.patients() for each in site_experiments(site.state)}
 
     def status(key: str) -> OptOutStatus:

@@ -141,7 +141,7 @@ class Site:
         """The tasks that the policy lists and the site has data for, by name."""
         from ocufed.tasks import load_task  # a slow import
 
-        held = {"scans": self.scan_sources(), "images": self.images_folder()}
+        held = {"scans": self.scan_sources(), "images": self.image_sources()}
         listed = {name: load_task(name) for name in self.settings.policy.tasks}
         return {name: task for name, task in listed.items() if held[task.data]}
 
@@ -153,7 +153,7 @@ class Site:
         listed = manifest_in(self.folder)
         is_expected = "scans" in self.settings.model_fields_set or self._has("scans")
         if not is_expected:
-            if listed or (self.images_folder() and not self.outcomes_file()):
+            if listed or (self.image_sources() and not self.outcomes_file()):
                 return listed
             self._sheet("scans", None)  # refuses a sheet that just misses its name
         named = [self._existing("scans", name) for name in self.settings.scans]
@@ -168,7 +168,18 @@ class Site:
     def images_folder(self) -> Path | None:
         if self.settings.images is None and not self._has("images"):
             return None
-        return named_folder(self._existing("images", self.settings.images or "images"))
+        named = self._existing("images", self.settings.images or "images")
+        return None if is_sheet(named) else named_folder(named)
+
+    def images_sheet(self) -> Path | None:
+        """The sheet of class labels: the one that site.yaml names, or else images.csv."""
+        named = self.settings.images and self._existing("images", self.settings.images)
+        if named and is_sheet(named):
+            return named
+        return _exact_file(self.folder, "images", SHEET_SUFFIXES)
+
+    def image_sources(self) -> list[Path]:
+        return [source for source in (self.images_folder(), self.images_sheet()) if source]
 
     def _has(self, name: str) -> bool:
         """Whether the folder has this entry, even as a link to a drive that is not mounted."""
@@ -192,7 +203,7 @@ class Site:
 
     def sheet_stamps(self) -> str:
         """A text that changes whenever one of the site's sheets does."""
-        sheets = self.outcomes_file(), self.cohort_file(), *self.scan_sheets()
+        sheets = self.outcomes_file(), self.cohort_file(), self.images_sheet(), *self.scan_sheets()
         return stamps(*sheets) + self.opt_out_stamp()
 
     def opt_out_stamp(self) -> str:

@@ -46,6 +46,8 @@ def _preset(encoder: str, forecast: ForecastConfig, screening: ScreeningConfig) 
 
 
 PHOTOGRAPH_SIZE = 96  # square, with about as many pixels as a B-scan's input
+# A study that sets one of these has an encoder of its own in mind, so screening fine-tunes that.
+FINE_TUNING_KEYS = "encoder", "encoder_weights", "frozen_groups", "frozen_depthwise"
 PRESETS_EDITION = 4  # raised whenever a preset's forecast changes
 PRESETS = {
     "quick": _preset("convnext_atto.d2_in1k", DEFAULT, screening_config.QUICK),
@@ -85,6 +87,8 @@ class StudySettings(Record):
     def shown(self) -> dict[str, JsonValue]:
         """Return the settings that decide the result, with files by their names alone."""
         shown = self.model_dump(mode="json", exclude={"description", "federation"})
+        if file := self.screening.frozen_weights:
+            shown["screening"]["frozen_weights"] = file.name
         files = {"encoder_weights": self.encoder_weights, "start_from": self.start_from}
         return shown | {key: file.name if file else None for key, file in files.items()}
 
@@ -113,6 +117,12 @@ def load_settings(
         if config and isinstance(typed.get(key), str):
             chosen[key] = (config.parent / Path(typed[key]).expanduser()).resolve()
     defaults, source = PRESETS[preset], config or "The options"
+    if isinstance(screening := typed.get("screening") or {}, dict):
+        if config and isinstance(file := screening.get("frozen_weights"), str):
+            file = (config.parent / Path(file).expanduser()).resolve()
+            chosen["screening"] = screening | {"frozen_weights": file}
+        elif any((typed | screening).get(key) is not None for key in FINE_TUNING_KEYS):
+            defaults = merged(defaults, {"screening": {"frozen_encoder": "none"}})
     settings = checked(StudySettings, merged(defaults, typed | chosen), source)
     for name in settings.tasks:
         if name in BUILT_IN:

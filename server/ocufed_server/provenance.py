@@ -19,8 +19,8 @@ from ocufed.messages import (
     Sums,
     Total,
 )
-from ocufed.records import Record, read_record
-from ocufed.settings import StudySettings
+from ocufed.records import Record, added_later, read_record
+from ocufed.settings import PRESETS, StudySettings
 from ocufed.terminal import note
 from ocufed.versions import Software, software
 from ocufed_server.results.earlier import CHECKPOINT_FILE, MODEL_FILE, VERSIONS_FOLDER
@@ -60,6 +60,7 @@ class Run(Record):
     sites: dict[str, Software] = {}
     finished: datetime | None = None
     model: str | None = None  # the SHA-256 of the model file that it wrote
+    knew_frozen_encoders: bool = added_later(False)  # so the presets of its day had them
 
 
 class ExperimentRecord(Record):
@@ -87,12 +88,18 @@ class ExperimentRecord(Record):
 
 
 def with_earlier_defaults(settings: StudySettings, folder: Path) -> StudySettings:
-    """Keep ImageNet's normalisation in a folder whose study began when that was the default.
+    """Keep the defaults that a folder's study began with, where they have changed since.
 
-    Under another one, a private site would not find the releases that it has paid for.
+    These are ImageNet's normalisation, and fine-tuning in place of screening's frozen encoder.
+    Under others, a private site would not find the releases that it has paid for.
     """
-    is_earlier = ExperimentRecord.read(folder).predates_records
-    return settings.changed(own_normalisation=False) if is_earlier else settings
+    record = ExperimentRecord.read(folder)
+    if record.predates_records or (record.runs and not record.runs[0].knew_frozen_encoders):
+        screening = settings.screening
+        preset = PRESETS[settings.preset]["screening"].get("frozen_encoder")
+        if screening.frozen_encoder == preset and not screening.frozen_weights:
+            settings = settings.changed(screening=screening.changed(frozen_encoder=None))
+    return settings.changed(own_normalisation=False) if record.predates_records else settings
 
 
 class Recorder:
@@ -106,6 +113,7 @@ class Recorder:
             settings=settings.shown(),
             files={key: digest for key, file in files.items() if (digest := file_digest(file))},
             coordinator=software(),
+            knew_frozen_encoders=True,
         )
         self.record = earlier = ExperimentRecord.read(folder)
         resumes = any((folder / name).exists() for name in (CHECKPOINT_FILE, VERSIONS_FOLDER))

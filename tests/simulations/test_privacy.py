@@ -23,7 +23,7 @@ from ocufed_sim.experiments.runs import changed
 from ocufed_sim.grid import InProcessGrid
 from ocufed_sim.screening.images import write_images
 from ocufed_sim.simulation import open_sites, simulate
-from tests.cohorts import short_settings
+from tests.cohorts import SMALL_ENCODER, short_settings
 
 
 def with_settings(site, folder, text):
@@ -80,6 +80,7 @@ def test_sites_with_and_without_privacy_train_both_tasks_together(
     write_images(open_site, {"oct/normal": 20, "oct/drusen": 20})
     write_images(private, {"fundus/dr": 30})
     screening = {
+        "frozen_encoder": SMALL_ENCODER,
         "size": 64,
         "rounds": 1,
         "steps": 1,
@@ -178,7 +179,13 @@ def test_nothing_planted_leaves_and_all_that_leaves_is_in_the_audit_log(
 
     settings = changed(
         settings,
-        screening={"size": 32, "rounds": 1, "steps": 1, "increments": [["oct/normal", "oct/dme"]]},
+        screening={
+            "frozen_encoder": SMALL_ENCODER,
+            "size": 32,
+            "rounds": 1,
+            "steps": 1,
+            "increments": [["oct/normal", "oct/dme"]],
+        },
     )
     grid = Tapped({"leeds": FailingOnce()}, None, tmp_path / "state")
     run_server_app(

@@ -40,5 +40,17 @@ def limit_rank(scatter: Array, patients: int) -> Array:
     if rank >= size:
         return scatter
     values, vectors = (each[..., size - rank :] for each in eigh(scatter))
-    main = (vectors * values) @ vectors.T
-    return main + np.diag((scatter - main).diagonal().clip(0))
+    return _with_diagonal((vectors * values) @ vectors.T, scatter.diagonal())
+
+
+def limited_scatter(rows: Array, patients: int) -> Array:
+    """Return `limit_rank(rows.T @ rows, patients)`, quickly where the rows are few."""
+    if not 0 < len(rows) < rows.shape[1]:
+        return limit_rank(rows.T @ rows, patients)
+    vectors = eigh(rows @ rows.T)[1][:, ::-1]
+    directions = vectors[:, : patients // PATIENTS_A_DIRECTION].T @ rows
+    return _with_diagonal(directions.T @ directions, (rows**2).sum(axis=0))
+
+
+def _with_diagonal(main: Array, diagonal: Array) -> Array:
+    return main + np.diag((diagonal - main.diagonal()).clip(0))

@@ -18,7 +18,7 @@ def stamped_files(source: Path) -> Iterator[tuple[str, str]]:
     if not source.exists():
         raise UserError(f"{source} does not exist. Check the path, and that its share is mounted.")
     is_empty = True
-    for path, stamp in _walk(str(absolute(source))):
+    for path, stamp in walk(str(absolute(source))):
         is_empty = is_empty and (stamp == NO_STAMP or Path(path).name.startswith("."))
         yield path, stamp
     if is_empty:
@@ -43,7 +43,8 @@ def start_of(path: Path) -> bytes:
         return file.read(132)
 
 
-def _walk(top: str) -> Iterator[tuple[str, str]]:
+def walk(top: str) -> Iterator[tuple[str, str]]:
+    """Like `stamped_files`, but an empty folder is no error."""
     pending, visited = [top], set()
     while pending:
         path = pending.pop()

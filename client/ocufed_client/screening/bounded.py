@@ -38,7 +38,8 @@ class BoundedAnswers:
     def count(self, request: CountImages, _: Attachments) -> Reply[ImageCounts, Offer]:
         held = self._patients(request, request.missing)
         counts = np.array([held.get(name, 0) for name in request.classes], np.int64)
-        return Reply(ImageCounts(counts, np.array(int(counts.any()))), Offer(classes=tuple(held)))
+        sums = ImageCounts(counts, np.array(int(counts.any())), patients=counts)
+        return Reply(sums, Offer(classes=tuple(held)))
 
     def moments(self, request: SumClassMoments, weights: Attachments) -> ClassMoments:
         """Return the moments of a spherical Gaussian about each class's noised mean."""

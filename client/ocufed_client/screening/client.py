@@ -29,7 +29,7 @@ from ocufed.screening.requests import (
 from ocufed.splits import Part, Split
 from ocufed_client.devices import within_memory
 from ocufed_client.privacy.gate import Gate, Handlers
-from ocufed_client.privacy.smoothing import limit_rank, smoothed_histogram
+from ocufed_client.privacy.smoothing import limited_scatter, smoothed_histogram
 from ocufed_client.screening.bounded import BoundedAnswers
 from ocufed_client.screening.collection import Collection, Examples
 from ocufed_client.screening.features import Extractor
@@ -74,8 +74,9 @@ class ScreeningClient(TaskClient[Collection]):
         for at in np.unique(every.label).tolist():
             some = every[rows := every.label == at]
             contents = [fingerprints[key] for key in some.key.tolist()]
+            used = _part_in_use(some, split, part, least)
             kept[rows] = self.gate.admit(
-                classes[at], some.patient_hash, contents, split, part, least
+                classes[at], some.patient_hash, contents, split, used, least
             )
         return every[kept]
 
@@ -84,22 +85,32 @@ class ScreeningClient(TaskClient[Collection]):
         return continual_loss(request, weights, self.site.device)
 
     def _count(self, request: CountImages, _: Attachments) -> Reply[ImageCounts, Offer]:
-        labels = self.examples(request, "training").label
-        counts = ImageCounts(np.bincount(labels, minlength=len(request.classes)), np.array(0))
+        examples = self.examples(request, "training")
+        each = [examples[examples.label == at] for at in range(len(request.classes))]
+        counts = ImageCounts(
+            images=np.array([len(of) for of in each], np.int64),
+            private_sites=np.array(0),
+            patients=np.array([of.patients for of in each], np.int64),
+        )
         held = tuple(self.site.data.classes)
         offered = np.unique(self._admitted(held, request.split, "training").label)
         return Reply(counts, Offer(classes=[held[at] for at in offered]))
 
-    def _moments(self, request: SumClassMoments, weights: Attachments) -> ClassMoments:
-        examples, architecture = self.examples(request, "training"), request.architecture
+    def _moments(self, request: SumClassMoments, weights: Attachments) -> ClassMoments | None:
+        if not len(examples := self.examples(request, "training")):
+            return None
+        architecture = request.architecture
         features = self.extractor.features(architecture, weights, examples.key, mirrored=False)
-        moments = ClassMoments.of(features, examples.label, len(request.classes))
-        of_means = moments.totals.T @ (moments.totals / moments.counts.clip(1)[:, None])
-        scatter = limit_rank(moments.products - of_means, examples.patients)
-        return replace(moments, products=of_means + scatter)
+        members = examples.label == np.arange(len(request.classes))[:, None]
+        counts, totals = members.sum(axis=1), members @ features
+        means = totals / counts.clip(1)[:, None]
+        scatter = limited_scatter(features - means[examples.label], examples.patients)
+        return ClassMoments(counts, totals, totals.T @ means + scatter)
 
-    def _train(self, request: TrainIncrement, weights: Attachments) -> BranchUpdate:
-        examples, loss = self.examples(request, "training"), self.loss(request, weights)
+    def _train(self, request: TrainIncrement, weights: Attachments) -> BranchUpdate | None:
+        if not len(examples := self.examples(request, "training")):
+            return None
+        loss = self.loss(request, weights)
         rng = round_generator(request.seed, request.round, self.site.name)
         least = self.gate.policy.least_of_class
         train = partial(train_round, request, weights, examples, self.extractor, loss, rng, least)
@@ -122,6 +133,18 @@ class ScreeningClient(TaskClient[Collection]):
             return Reply(tallies, summarise(opened(tallies), request.classes))
         own = ScreeningMetrics(reason=f"Withheld: the site has fewer than {least} test patients.")
         return Reply(replace(tallies, patients=np.array(0), uncounted=np.array(1)), own)
+
+
+def _part_in_use(of_class: Examples, split: Split, part: Part, least: int) -> Part:
+    """Return the part of the split that serves as `part` for one class.
+
+    A rare class that is one training patient short also trains on its validation patients, if
+    those are too few to validate it.
+    """
+    patients = np.unique(of_class.patient_hash)
+    is_rare = split.holds("validation", patients).sum() < least
+    is_rare &= split.holds("training", patients).sum() == least - 1
+    return "development" if is_rare and part == "training" else part
 
 
 def compare(
@@ -151,7 +174,8 @@ def compare(
     familiar = Gaussians(
         weights["means"].reshape(-1, size), weights["covariance"].reshape(-1, size)
     )
-    distances = np.log(familiar.distances(features).min(axis=1).clip(DISTANCE_EDGES[0]))
+    strangeness = familiar.strangeness(features, request.architecture.frozen)
+    distances = np.log(strangeness.clip(DISTANCE_EDGES[0]))
     in_both = (lost != 0).T.astype(int) @ (lost != 0)  # patients, for each two classes
     return Comparison(
         images=np.bincount(label, minlength=count),

@@ -1,8 +1,8 @@
-"""A site's labelled images: images/<modality>/<class>/<patient>/<file>."""
+"""A site's labelled images: images/<modality>/<class>/<patient>/<file>, or images.csv."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -11,16 +11,19 @@ import numpy as np
 
 from ocufed.errors import UserError
 from ocufed.messages import Array
-from ocufed.screening.classes import MAX_CLASSES, class_name
+from ocufed.screening.classes import MAX_CLASSES
 from ocufed.splits import Part, Split, patient_hash
-from ocufed_client.reading.folders import stamped_files
+from ocufed_client.reading.folders import stamped_files, walk
 from ocufed_client.reading.scan import Skipped
+from ocufed_client.reading.sheets.eye_rows import loose_id
 from ocufed_client.reading.sheets.opt_out import opt_out_key, read_opt_outs
+from ocufed_client.screening.labels import NO_CLASS, Label, read_labels
 from ocufed_client.screening.store import PictureStore
 from ocufed_client.site import Site
 
 MISPLACED = "not in <modality>/<class>/<patient>/, where the modality is oct or fundus"
-OTHER_MODALITY = "its header names another modality than its folder does"
+UNLISTED = "not listed in the sheet of classes, nor in <modality>/<class>/<patient>/"
+OTHER_MODALITY = "its header names another modality than its folder or its row does"
 COPY = "a copy of another image of its class"
 CONFLICT = "the same image is also under another class; keep the right one"
 RARE_CLASS = "its class has fewer patients here than policy.min_class_patients, by default 3"
@@ -32,7 +35,7 @@ class LabelledImage:
     path: Path
     key: int  # in the store
     label: str
-    patient_id: str  # the folder's name, which means one patient under every class
+    patient_id: str  # it means one patient under every class
     fingerprint: str
 
 
@@ -56,24 +59,25 @@ class Collection:
 
 
 def load_collection(site: Site) -> Collection:
-    """Bring the site's store of pictures up to date. Without a folder of images it is empty."""
+    """Bring the site's store of pictures up to date. Without any images it is empty."""
     store = PictureStore(site.pictures_file)
-    if (folder := site.images_folder()) is None:
+    if not (sources := site.image_sources()):
         if site.pictures_file.exists():
             site.pictures_file.unlink()
             site.page.unlink(missing_ok=True)
         return Collection(store)
-    stamps = {Path(path): stamp for path, stamp in stamped_files(folder)}
-    filed = {path: filing for path in stamps if (filing := _filing(path.relative_to(folder)))}
-    skipped = [Skipped(path, MISPLACED) for path in stamps if path not in filed]
+    stamps, filed, skipped = _labelled_files(site)
     if opted_out := read_opt_outs(site):
-        filed = {path: of for path, of in filed.items() if opt_out_key(of[1]) not in opted_out}
+        filed = {
+            path: of for path, of in filed.items() if opt_out_key(of.patient_id) not in opted_out
+        }
 
     entries = store.update({path: stamps[path] for path in filed})
     site.drop_page_older_than(site.pictures_file)
     copies: dict[tuple[str, str], list[LabelledImage]] = defaultdict(list)
     for entry in entries:
-        label, patient = filed[entry.path]
+        given, patient = filed[entry.path], filed[entry.path].patient_id
+        label = f"{given.modality or entry.likely_modality}/{given.disease}"
         if entry.reason or not label.startswith(entry.modality or ""):
             skipped.append(Skipped(entry.path, entry.reason or OTHER_MODALITY))
         else:
@@ -89,7 +93,7 @@ def load_collection(site: Site) -> Collection:
 
     patients = _patients_by_class(images)
     if len(patients) > MAX_CLASSES:
-        raise UserError(f"{folder} is over the limit of {MAX_CLASSES} classes. Check its layout.")
+        raise UserError(f"{sources[-1]} is over the limit of {MAX_CLASSES} classes. Check it.")
     if site.settings.privacy:  # whether a patient counts must not depend on the others
         return Collection(store, tuple(images), tuple(skipped))
     policy = site.settings.policy
@@ -107,14 +111,34 @@ def require_images(site: Site, collection: Collection) -> None:
     if not (collection.images or site.scan_sources()):
         reasons = Counter(skipped.reason for skipped in collection.skipped).most_common(3)
         why = "; ".join(f"{count:,} skipped: {reason}" for reason, count in reasons)
-        raise UserError(f"No usable image in {site.images_folder()} ({why}).")
+        raise UserError(f"No usable image in {site.image_sources()[-1]} ({why}).")
 
 
-def _filing(relative: Path) -> tuple[str, str] | None:
+def _labelled_files(site: Site) -> tuple[dict[Path, str], dict[Path, Label], list[Skipped]]:
+    """Return the files' stamps, their labels, and the files that have none.
+
+    A file's own row in the sheet comes first, then its nearest folder's, then the folders' names.
+    """
+    folder, sheet = site.images_folder(), read_labels(site.images_sheet(), site.settings.columns)
+    stamps = {Path(path): stamp for path, stamp in stamped_files(folder)} if folder else {}
+    labels = {path: _from_folders(path.relative_to(folder)) for path in stamps if folder}
+    reasons = dict.fromkeys(labels, UNLISTED if sheet.labels else MISPLACED)
+    spellings = {loose_id(of.patient_id): of.patient_id for of in labels.values() if of}
+    for listed in sorted(sheet.labels, key=lambda path: len(path.parts)):
+        if label := sheet.labels[listed]:  # a spreadsheet may have changed how the id is written
+            patient = spellings.get(loose_id(label.patient_id), label.patient_id)
+            label = replace(label, patient_id=patient)
+        for name, stamp in walk(str(listed)):
+            stamps[path := Path(name)], labels[path], reasons[path] = stamp, label, NO_CLASS
+    skipped = [Skipped(path, reasons[path]) for path, label in labels.items() if not label]
+    return stamps, {path: of for path, of in labels.items() if of}, [*sheet.missing, *skipped]
+
+
+def _from_folders(relative: Path) -> Label | None:
     """The class and the patient that a file's folders name."""
     try:
         modality, name, patient, _, *_ = relative.parts
-        return class_name(f"{modality}/{name}"), patient
+        return Label.of(f"{modality}/{name}", patient)
     except ValueError:
         return None
 

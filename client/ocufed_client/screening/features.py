@@ -1,4 +1,4 @@
-"""From stored pictures to one feature vector each."""
+"""From pictures to feature vectors."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from ocufed.messages import Array, Attachments
-from ocufed.model.architecture import Architecture
-from ocufed.model.network import Backbone
-from ocufed_client.devices import sent_to
+from ocufed.screening.architecture import ScreeningArchitecture
+from ocufed.screening.encoder import Encoder
+from ocufed_client.devices import sent_to, within_memory
 from ocufed_client.features import FeatureCache, in_batches, resized
 from ocufed_client.preparing.database import Store
 
 CACHED_BRANCHES = 2  # an increment's, and the one before
+CPU_FRAMES, GPU_FRAMES = 8, 128  # in a batch
 
 
 def stacked(frames: Sequence[Array]) -> Array:
@@ -22,32 +23,48 @@ def stacked(frames: Sequence[Array]) -> Array:
     return np.stack([np.broadcast_to(frame, (3, *frame.shape[1:])) for frame in frames])
 
 
-def as_input(pixels: Array, encoder: Backbone) -> Tensor:
+def as_input(pixels: Array, encoder: Encoder) -> Tensor:
     """A batch on the encoder's device, at its size, and in [0, 1]."""
     return resized(sent_to(encoder.device, pixels) / 255, encoder.architecture)
 
 
-def picture_features(
-    store: Store, encoder: Backbone, keys: Array, mirrored: bool = True, rough: bool = False
-) -> Array:
-    """Return each picture's mean features over its frames and, if `mirrored`, their flips."""
+@torch.no_grad()
+def frame_features(
+    encoder: Encoder, pictures: Sequence[Array], mirrored: bool = True, rough: bool = False
+) -> list[Array]:
+    """Return each picture's features, with one row a frame.
 
-    def read_batch(batch: Array) -> Tensor:
-        pictures = [store.pixels(key) for key in batch.tolist()]
-        images = as_input(stacked([frame for picture in pictures for frame in picture]), encoder)
+    With `mirrored`, a fine-tuned encoder gives the mean over a frame and its mirror image.
+    """
+    frames = [frame for picture in pictures for frame in picture]
+
+    def read(batch: Sequence[Array]) -> Tensor:
+        images = as_input(stacked(batch), encoder)
         features = encoder.features(images, rough)
-        if mirrored:
-            features = (features + encoder.features(images.flip(3), rough)) / 2
-        return torch.stack(
-            [part.mean(dim=0) for part in features.cpu().split([*map(len, pictures)])]
-        )
+        if mirrored and not encoder.architecture.frozen:
+            return (features + encoder.features(images.flip(3), rough)) / 2
+        return features
 
-    return in_batches(
-        keys, 128 if encoder.device.type == "cuda" else 16, read_batch, "Reading images"
-    )
+    def read_all(size: int) -> Tensor:
+        return torch.cat([read(frames[at : at + size]) for at in range(0, len(frames), size)])
+
+    size = CPU_FRAMES if encoder.device.type == "cpu" else GPU_FRAMES
+    features = within_memory(size, read_all, encoder.architecture).cpu()
+    return [part.numpy() for part in features.split([*map(len, pictures)])]
 
 
-READERS = {each: partial(picture_features, mirrored=each, rough=True) for each in (False, True)}
+def picture_features(store: Store, encoder: Encoder, keys: Array, mirrored: bool) -> Array:
+    """Return each stored picture's mean features over its frames."""
+
+    def read(batch: Array) -> Tensor:
+        pictures = [store.pixels(key) for key in batch.tolist()]
+        found = frame_features(encoder, pictures, mirrored, rough=True)
+        return torch.from_numpy(np.stack([frames.mean(axis=0) for frames in found]))
+
+    return in_batches(keys, GPU_FRAMES, read, "Reading images")
+
+
+READERS = {each: partial(picture_features, mirrored=each) for each in (False, True)}
 
 
 class Extractor(FeatureCache):
@@ -55,13 +72,12 @@ class Extractor(FeatureCache):
 
     def features(
         self,
-        architecture: Architecture,
+        architecture: ScreeningArchitecture,
         weights: Attachments,
         keys: Array,
         role: str = "branch",
         mirrored: bool = True,
     ) -> Array:
-        rows = self.read(
-            READERS[mirrored], Backbone, architecture, weights, keys, role, CACHED_BRANCHES
-        )
+        reader = READERS[mirrored and not architecture.frozen]
+        rows = self.read(reader, Encoder, architecture, weights, keys, role, CACHED_BRANCHES)
         return rows.reshape(len(keys), architecture.features)

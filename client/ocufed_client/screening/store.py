@@ -42,6 +42,12 @@ class Entry:
     reason: str | None
     modality: str | None
     fingerprint: str
+    channels: int | None
+
+    @property
+    def likely_modality(self) -> str:
+        """What the header says, or else OCT for a grey picture and fundus for one in colour."""
+        return self.modality or ("fundus" if self.channels == 3 else "oct")
 
 
 class PictureStore(Store):
@@ -65,7 +71,7 @@ class PictureStore(Store):
                 rows = [(fresh[at], *_columns(picture)) for picture in pictures]
                 database.executemany("INSERT INTO pictures VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
                 self._commit_now_and_then()
-            listed = "SELECT source, key, reason, modality, fingerprint FROM pictures"
+            listed = "SELECT source, key, reason, modality, fingerprint, channels FROM pictures"
             entries = [
                 Entry(groups[source][0], *rest) for source, *rest in database.execute(listed)
             ]

@@ -1,11 +1,13 @@
 """How the screening branch is built and trained. Sites are sent the values, so each is bounded."""
 
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from ocufed.model.architecture import EncoderName
 from ocufed.optimisation import Weight
-from ocufed.records import Record
+from ocufed.records import Record, added_later
 from ocufed.screening.classes import MAX_CLASSES, Classes
 
 PICTURE_SIZE = 256  # of the square in which a site keeps each image
@@ -13,6 +15,10 @@ MAX_STEPS_A_CLASS = 500
 
 OneOrMore = Annotated[
     Classes, BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+]
+EncoderOrNone = Annotated[
+    EncoderName | None,
+    BeforeValidator(lambda given: None if str(given).lower() in ("none", "false") else given),
 ]
 
 
@@ -29,6 +35,9 @@ class ScreeningConfig(Record):
     """The `screening` section of study.yaml."""
 
     increments: tuple[OneOrMore, ...] = Field(default=(), max_length=MAX_CLASSES)
+    # An encoder that is never trained. Without one, the study's own encoder is fine-tuned.
+    frozen_encoder: EncoderOrNone = added_later(None)
+    frozen_weights: Path | None = added_later(None)  # a local file, in place of the download
     size: int = Field(default=224, ge=32, le=PICTURE_SIZE)
     frozen_groups: int = Field(default=2, ge=0, le=100)
     frozen_depthwise: bool = False
@@ -51,9 +60,23 @@ class ScreeningConfig(Record):
             raise ValueError(f"the increments are over the limit of {MAX_CLASSES} classes.")
         if twice := [name for name in named if named.count(name) > 1]:
             raise ValueError(f"{twice[0]} is in two increments. Keep one.")
+        if self.frozen_weights and not self.frozen_encoder:
+            raise ValueError("'frozen_weights' needs 'frozen_encoder', to say whose they are.")
         return self
 
 
-QUICK = ScreeningConfig(frozen_depthwise=True, rounds=3, steps=5, learning_rate=3.5e-4)
-STANDARD = ScreeningConfig(rounds=10, steps=10, batch=32, learning_rate=2e-4)
+QUICK = ScreeningConfig(
+    frozen_encoder="vit_small_patch14_reg4_dinov2.lvd142m",
+    frozen_depthwise=True,
+    rounds=3,
+    steps=5,
+    learning_rate=3.5e-4,
+)
+STANDARD = ScreeningConfig(
+    frozen_encoder="vit_small_patch14_reg4_dinov2.lvd142m",
+    rounds=10,
+    steps=10,
+    batch=32,
+    learning_rate=2e-4,
+)
 PAPER = ScreeningConfig(frozen_groups=0, rounds=10, steps=10, batch=32, learning_rate=1e-4)

@@ -1,13 +1,17 @@
 """Classes as Gaussians with one shared covariance, fitted to sums over the sites."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg.lapack import dpotri
 from scipy.spatial.distance import cdist
 
 from ocufed.messages import Array, Sums
+
+CLEAR_LEAD = 10  # in squared Mahalanobis distance
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,13 @@ class Gaussians:
         scatter = moments.products - moments.totals.T @ means
         return cls(means, scatter / max(moments.counts.sum(), 1))
 
+    @cached_property
+    def _root(self) -> Array:
+        return cholesky(self.covariance.astype(float), lower=True)
+
+    def arrays(self) -> dict[str, Array]:
+        return {"means": self.means, "covariance": self.covariance}
+
     def shrunk(self, share: float) -> Gaussians:
         """Shrink the covariance towards a multiple of the identity, so that it has an inverse."""
         size = len(self.covariance)
@@ -54,14 +65,33 @@ class Gaussians:
     def head(self) -> Array:
         """Return the linear discriminant (LDA) head, with all classes equally likely."""
         centre = self.means.mean(axis=0)
-        weights = np.linalg.solve(self.covariance, (self.means - centre).T).T
+        weights = cho_solve((self._root, True), (self.means - centre).T).T
         return np.column_stack([weights, -(weights * (self.means + centre)).sum(axis=1) / 2])
+
+    def noise(self, covariance: Array) -> float:
+        """The expected squared Mahalanobis length of a vector with this `covariance`."""
+        upper = np.triu(dpotri(self._root.T)[0])  # of the inverse, which is symmetric
+        return float(2 * np.vdot(upper, covariance) - upper.diagonal() @ covariance.diagonal())
 
     def distances(self, vectors: Array) -> Array:
         """The squared Mahalanobis distance from each vector to each class."""
-        root = np.linalg.cholesky(self.covariance.astype(float))
+        root = self._root
         white = (solve_triangular(root, each.T, lower=True).T for each in (vectors, self.means))
         return cdist(*white, "sqeuclidean")
+
+    def strangeness(self, vectors: Array, by_lead: bool) -> Array:
+        """Return each vector's distance to the nearest class.
+
+        With `by_lead`, it counts for less the further that class leads the next one, since an
+        unknown disease tends to lie between the known ones.
+        """
+        nearest, second = np.sort(self.distances(vectors), axis=1).T[:2]
+        return nearest / lead_discount(second - nearest) if by_lead else nearest
+
+
+def lead_discount(lead: Array | float) -> Array:
+    """What a distance is divided by, given how much further away the next class is."""
+    return np.sqrt(1 + np.asarray(lead) / CLEAR_LEAD)
 
 
 def logits(head: Array, features: Array) -> Array:

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
-from scipy.special import softmax
+from scipy.special import log_softmax
 
 from ocufed.errors import UserError
 from ocufed.messages import Array, Attachments
-from ocufed.model.architecture import Architecture
 from ocufed.model.file import Section, read_sections
-from ocufed.model.network import Backbone
-from ocufed.records import Record, Share
+from ocufed.records import Record, Share, added_later
+from ocufed.screening.architecture import ScreeningArchitecture
 from ocufed.screening.classes import Classes
+from ocufed.screening.encoder import Encoder
 from ocufed.screening.gaussians import Gaussians, logits
 from ocufed.splits import Split
 
@@ -39,11 +39,13 @@ class IncrementReport(Record):
 class ScreeningMetadata(Record):
     """Everything about a screening model except its arrays."""
 
-    architecture: Architecture
+    architecture: ScreeningArchitecture
     split: Split  # says which patients the model has never seen
     increments: tuple[IncrementReport, ...] = Field(min_length=1)
     temperature: PositiveFloat  # turns the head's logits into calibrated probabilities
-    familiar_distance: PositiveFloat  # an image further than this from every class is flagged
+    familiar_distance: PositiveFloat  # an image whose strangeness is over this is flagged
+    # Whether a volume is screened by all its B-scans, and not by the mean of the central five.
+    whole_volumes: bool = added_later(False)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -58,7 +60,7 @@ class ScreeningMetadata(Record):
 class Screener:
     """An encoder, and a linear head with one row a class."""
 
-    encoder: Backbone
+    encoder: Encoder
     head: Array
     familiar: Gaussians  # of the training images' features
     metadata: ScreeningMetadata
@@ -70,20 +72,22 @@ class Screener:
         familiar = Gaussians(
             section.array("means", (classes, size)), section.array("covariance", (size, size))
         )
-        encoder = section.network(Backbone, metadata.architecture)
+        encoder = section.network(Encoder, metadata.architecture)
         return cls(encoder, section.array("head", (classes, size + 1)), familiar, metadata)
 
     def section(self) -> Section:
-        return Section.of(self.metadata, self.encoder, head=self.head, **vars(self.familiar))
+        return Section.of(self.metadata, self.encoder, head=self.head, **self.familiar.arrays())
 
     def attachments(self) -> Attachments:
         return self.encoder.attachments() | {"head": self.head.ravel()}
 
-    def probabilities(self, features: Array) -> Array:
-        return softmax(logits(self.head, features) / self.metadata.temperature, axis=1)
+    def log_probabilities(self, features: Array) -> Array:
+        return log_softmax(logits(self.head, features) / self.metadata.temperature, axis=1)
 
-    def is_unfamiliar(self, features: Array) -> Array:
-        return self.familiar.distances(features).min(axis=1) > self.metadata.familiar_distance
+    def unfamiliarity(self, features: Array) -> Array:
+        """How unlike the training images each row is. Over 1 is unfamiliar."""
+        strangeness = self.familiar.strangeness(features, self.metadata.architecture.frozen)
+        return strangeness / self.metadata.familiar_distance
 
 
 def load_screener(path: Path, sections: Mapping[str, Section] | None = None) -> Screener:

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from ocufed.messages import Array, Attachments, Release, Request, Sums
-from ocufed.model.architecture import Architecture
 from ocufed.optimisation import MAX_STEPS
 from ocufed.records import Share, added_later
+from ocufed.screening.architecture import ScreeningArchitecture
 from ocufed.screening.classes import MAX_CLASSES, Classes
 from ocufed.screening.config import ContinualWeights
 from ocufed.screening.gaussians import ClassMoments
@@ -28,6 +28,7 @@ class ScreeningRequest[S: Sums, R: Release](Request[S, R]):
 class ImageCounts(Sums):
     images: Array  # of training patients, by class
     private_sites: Array  # that hold one of the classes, and count noised patients for images
+    patients: Array  # behind `images`
 
 
 class Offer(Release):
@@ -37,16 +38,17 @@ class Offer(Release):
 
 
 class CountImages(ScreeningRequest[ImageCounts, Offer]):
-    """Asks for the number of training images in each class, and the classes that a site offers."""
+    """Asks for the number of training images and patients in each class, and a site's offer."""
 
     missing: Classes = added_later(())  # that no site offers; a private site counts these afresh
 
     def zeros(self, attachments: Attachments) -> ImageCounts:
-        return ImageCounts(np.zeros(len(self.classes), np.int64), np.array(0))
+        images, patients = np.zeros((2, len(self.classes)), np.int64)
+        return ImageCounts(images, np.array(0), patients)
 
 
 class EncoderRequest[S: Sums, R: Release](ScreeningRequest[S, R]):
-    architecture: Architecture
+    architecture: ScreeningArchitecture
 
 
 class SumClassMoments(EncoderRequest[ClassMoments, Release]):
@@ -71,7 +73,8 @@ class TrainIncrement(EncoderRequest[BranchUpdate, Release]):
     """Asks each site to train the branch and the head locally.
 
     It also takes the attachments `head`, and `means` and `precision`, the old classes' Gaussians of
-    z. The sites share `steps` in proportion to how often their images are sampled.
+    z. The sites share `steps` in proportion to how often their images are sampled. With a frozen
+    encoder only the head is trained, and it takes the features' `class_means` and `spread` too.
     """
 
     old: int = Field(ge=0, le=MAX_CLASSES)  # how many of the classes are
@@ -105,7 +108,7 @@ class Comparison(Sums):
     temperature: (
         Array  # the best at each site, times the curvature of its loss; then that curvature
     )
-    distances: Array  # to the nearest class, smoothed, on DISTANCE_EDGES
+    distances: Array  # `Gaussians.strangeness`, smoothed, on DISTANCE_EDGES
 
 
 class CompareVersions(EncoderRequest[Comparison, Release]):

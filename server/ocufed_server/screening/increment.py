@@ -1,4 +1,4 @@
-"""One increment: grow the head in closed form, train with L_cl, refit the head, and validate."""
+"""One increment: grow the head in closed form, train with L_cl, and validate."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -8,9 +8,9 @@ import numpy as np
 
 from ocufed.errors import UserError
 from ocufed.messages import Array, Attachments, Federation, Total
-from ocufed.model.network import Backbone
 from ocufed.optimisation import MAX_STEPS, cosine_decay
-from ocufed.screening.gaussians import ClassMoments, Gaussians
+from ocufed.screening.encoder import Encoder
+from ocufed.screening.gaussians import ClassMoments, Gaussians, lead_discount
 from ocufed.screening.model import IncrementReport, Screener, ScreeningMetadata
 from ocufed.screening.requests import (
     CompareVersions,
@@ -24,17 +24,22 @@ from ocufed.screening.requests import (
 from ocufed.settings import StudySettings
 from ocufed.splits import Split
 from ocufed.terminal import note, track
-from ocufed_server.encoders import pretrained_encoder, tried
 from ocufed_server.screening import validation
+from ocufed_server.screening.encoder import first_encoder
 
-FEATURE_SHRINKAGE = 0.2
+FEATURE_SHRINKAGE, FROZEN_SHRINKAGE = 0.2, 0.65  # a frozen encoder has many more features
 LOGIT_SHRINKAGE = 0.1
 MARGIN = 3  # of z, between a typical class and its nearest neighbour, when training starts
+HEAD_STEPS = 5  # for each class, at the full learning rate
+PATIENT_SHARE = 0.85  # of the variance of features. The rest is between images of one patient
 NEW_EMPHASIS = 3  # how much more often a new class is drawn than an old one of its size
 
 
 class Increment:
-    """Adds the classes in `added` to the `previous` model. `run` returns the new one."""
+    """Adds the classes in `added` to the `previous` model. `run` returns the new one.
+
+    A first increment starts from `encoder`, or else from the one in the settings.
+    """
 
     def __init__(
         self,
@@ -42,6 +47,7 @@ class Increment:
         settings: StudySettings,
         previous: Screener | None,
         added: Sequence[str],
+        encoder: Encoder | None = None,
     ) -> None:
         self.federation, self.settings, self.previous = federation, settings, previous
         self.config, self.added = settings.screening, tuple(added)
@@ -50,22 +56,28 @@ class Increment:
         self.classes = (*(previous.metadata.classes if previous else ()), *added)
         self.round = self.history[-1].last_round if previous else 0
         self.split = previous.metadata.split if previous else settings.split
-        encoder = previous.encoder if previous else first_encoder(settings)
-        self.architecture, self.weights = encoder.architecture, encoder.attachments()
+        self.encoder = previous.encoder if previous else encoder or first_encoder(settings)
+        self.architecture, self.weights = self.encoder.architecture, self.encoder.attachments()
         self.sites: set[str] = set()  # that answered
         self.contributors: set[str] = set()
+        self.handicap = np.zeros(len(self.classes))
 
     def run(self) -> Screener:
         counted = count_images(self.federation, self.classes, self.split, self.round)
-        features = self._fit_features()
-        head = self.first_head(features).astype(np.float32)
+        features, spread = self._fit_features()
+        if self.architecture.frozen:
+            self.handicap = _handicap(features.noise(spread), counted)
+        head, encoder = _raised(features.head(), self.handicap), self.encoder
         if counted.private_sites:  # they can pay for their classes' means only once
-            note("A site with differential privacy holds a class, so the encoder stays as it is.")
+            note("A site with differential privacy holds a class, so the head is the closed form.")
         elif self.config.rounds:
+            head = self.first_head(features, counted.images).astype(np.float32)
             head = self._train(head, features, counted.images)
-            features = self._fit_features()
-        head = self.final_head(features, head).astype(np.float32)
-        encoder = Backbone.blank(self.architecture).load(**self.weights)
+            if not self.architecture.frozen:
+                encoder = Encoder.blank(self.architecture).load(**self.weights)
+                features, _ = self._fit_features()
+            head = self.final_head(features, head, counted.images)
+        head = head.astype(np.float32)
         compared = self._compare(head, features)
         if not (compared.images.any() or counted.private_sites):
             note(
@@ -74,18 +86,39 @@ class Increment:
             )
         return Screener(encoder, head, features, self._metadata(compared, features))
 
-    def first_head(self, features: Gaussians) -> Array:
+    def first_head(self, features: Gaussians, images: Array) -> Array:
         """Return the LDA head, scaled down so that the training images still have a loss."""
-        return features.head() * min(MARGIN * self.config.losses.temperature / _margin(features), 1)
+        head = self._scale(features) * features.head()
+        return _raised(head, self.bias(images)) if self.architecture.frozen else head
 
-    def final_head(self, features: Gaussians, trained: Array) -> Array:
-        """Fit the LDA head again. Unlike the trained head, it favours no site and no new class."""
-        return features.head()
+    def final_head(self, features: Gaussians, trained: Array, images: Array) -> Array:
+        """Return a head that favours no class. After fine-tuning, that is a new LDA head."""
+        if not self.architecture.frozen:
+            return features.head()
+        return _raised(trained, self._scale(features) * self.handicap - self.bias(images))
+
+    def _scale(self, features: Gaussians) -> float:
+        return min(MARGIN * self.config.losses.temperature / _margin(features), 1)
+
+    def bias(self, images: Array) -> Array:
+        """Return what training adds to each class's logit: the log of its weight in the loss."""
+        shares, losses = self.shares(images), self.config.losses
+        if not self.old:
+            return np.log(shares)
+        old, new = np.split(shares, [self.old])  # L_o and L_n are each a mean over their examples
+        weights = np.concatenate([losses.old * old / old.sum(), losses.new * new / new.sum()])
+        return losses.temperature * np.log(weights.clip(1e-6))
 
     def shares(self, images: Array) -> Array:
         """Return each class's sampling share. The root favours rare classes without overfitting."""
         weights = np.sqrt(images) * np.where(np.arange(len(images)) < self.old, 1, NEW_EMPHASIS)
         return weights / weights.sum()
+
+    def learning_rate(self) -> float:
+        """A head alone soon overfits, so more steps move it more finely, but no further."""
+        config = self.config
+        steps = config.rounds * config.steps if self.architecture.frozen else 0
+        return config.learning_rate * HEAD_STEPS / max(steps, HEAD_STEPS)
 
     @property
     def _request_fields(self) -> dict[str, Any]:
@@ -96,18 +129,21 @@ class Increment:
             "architecture": self.architecture,
         }
 
-    def _fit_features(self) -> Gaussians:
+    def _fit_features(self) -> tuple[Gaussians, Array]:
+        """Return the features' Gaussians, and their covariance before it was shrunk."""
         total = self.federation.ask(SumClassMoments(**self._request_fields), self.weights)
         if not total.sums.counts.all():
             raise _dropped_out(f"The site that holds {self.classes[total.sums.counts.argmin()]}")
         self.sites |= set(total.sites)
         self.contributors.update(total.contributors)
-        return Gaussians.fit(total.sums).shrunk(FEATURE_SHRINKAGE)
+        fitted = Gaussians.fit(total.sums)
+        shrinkage = FROZEN_SHRINKAGE if self.architecture.frozen else FEATURE_SHRINKAGE
+        return fitted.shrunk(shrinkage), fitted.covariance
 
     def _train(self, head: Array, features: Gaussians, images: Array) -> Array:
         config = self.config
         z = features.through(head / config.losses.temperature)
-        rates = config.learning_rate * cosine_decay(np.linspace(0, 1, config.rounds + 1))
+        rates = self.learning_rate() * cosine_decay(np.linspace(0, 1, config.rounds + 1))
         for done in track(range(config.rounds), f"Adding {', '.join(self.added)}"):
             self.round += 1
             self.federation.round_started(done + 1, config.rounds)
@@ -124,6 +160,9 @@ class Increment:
             )
             precision = np.linalg.inv(z.shrunk(LOGIT_SHRINKAGE).covariance)
             attached = _flat(head=head, means=z.means[: self.old], precision=precision)
+            if self.architecture.frozen:
+                spread = np.sqrt(features.covariance.diagonal())
+                attached = {**attached, **_flat(class_means=features.means, spread=spread)}
             total = self.federation.ask(request, {**self.weights, **attached})
             update = total.sums
             self.sites |= set(total.sites)
@@ -136,7 +175,7 @@ class Increment:
         return head
 
     def _compare(self, head: Array, features: Gaussians) -> Comparison:
-        attached = {**self.weights, **_flat(head=head, **vars(features))}
+        attached = {**self.weights, **_flat(head=head, **features.arrays())}
         if self.previous:
             earlier = self.previous.attachments()
             attached |= {"earlier_branch": earlier["branch"], "earlier_head": earlier["head"]}
@@ -159,26 +198,35 @@ class Increment:
             familiar = validation.familiar_distance(compared)
         else:  # no site could validate, so the Gaussians are all there is to go by
             temperature, familiar = max(_margin(features) / MARGIN, 1), 2 * len(features.covariance)
+            if self.architecture.frozen:
+                familiar /= float(lead_discount(_margin(features)))
         return ScreeningMetadata(
             architecture=self.architecture,
             split=self.split,
             increments=(*self.history, report),
             temperature=temperature,
             familiar_distance=familiar,
+            whole_volumes=True,
         )
+
+
+def _handicap(noise: float, counted: ImageCounts) -> Array:
+    """Return what each class's logit loses because its mean is that of a sample.
+
+    The error in a mean lengthens every new image's distance to it, by `noise` for a single image.
+    Among a frozen encoder's many features, that costs a class of five patients half its recall.
+    """
+    return noise * (PATIENT_SHARE / counted.patients + (1 - PATIENT_SHARE) / counted.images) / 2
+
+
+def _raised(head: Array, by: Array) -> Array:
+    return np.column_stack([head[:, :-1], head[:, -1] + by])
 
 
 def _margin(features: Gaussians) -> float:
     """Return the median margin, in logits, between a class's mean and the nearest other class."""
     apart = features.distances(features.means) + np.diag(np.full(len(features.means), np.inf))
     return max(float(np.median(apart.min(axis=1))) / 2, 1e-6)
-
-
-def first_encoder(settings: StudySettings) -> Backbone:
-    config = settings.screening
-    encoder, frozen = pretrained_encoder(settings, config.size, config.size)
-    trained = config.model_dump(include={"frozen_groups", "frozen_depthwise"})
-    return tried(Backbone, frozen.changed(**trained), encoder)
 
 
 def _refreshed(z: Gaussians, seen: ClassMoments) -> Gaussians:

@@ -12,12 +12,12 @@ from ocufed.terminal import note
 from ocufed_server.results.earlier import VERSIONS_FOLDER
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.results.report import ReportSection
+from ocufed_server.screening.encoder import first_encoder
 from ocufed_server.screening.evaluation import ScreeningEvaluation, evaluate_screening
 from ocufed_server.screening.increment import (
     Increment,
     classes_on_offer,
     count_images,
-    first_encoder,
 )
 from ocufed_server.screening.report import report_section
 from ocufed_server.strategy import Strategy, Study
@@ -30,7 +30,7 @@ class ScreeningStrategy(Strategy):
         super().__init__(study)
         self._versions = study.folder / VERSIONS_FOLDER
         self._aside_file = self._versions / "kept-aside.safetensors"
-        self.screener = self._latest()
+        self.screener, self._encoder = self._latest(), None
         if self.screener:
             study.sections["screening"] = self.screener.section()
         metadata = self.screener.metadata if self.screener else None
@@ -51,7 +51,7 @@ class ScreeningStrategy(Strategy):
         if len(known) + len(self.pending[0]) < 2:
             raise UserError(f"The first increment needs two classes. Name one beside {classes[0]}.")
         if not self.screener:
-            first_encoder(self.settings)  # an encoder that won't do is refused before any training
+            self._encoder = first_encoder(self.settings)  # if it won't do, nothing is trained
 
     def has_work(self) -> bool:
         return bool(self.screener or self.pending)
@@ -70,7 +70,9 @@ class ScreeningStrategy(Strategy):
         for added in self.pending:
             is_accepted = bool(set(added) & set(self.settings.screening.accept))
             grown = self._kept_aside(added) if is_accepted else None
-            grown = grown or Increment(self.federation, self.settings, self.screener, added).run()
+            if not grown:
+                start = self.screener, added, self._encoder
+                grown = Increment(self.federation, self.settings, *start).run()
             report = grown.metadata.increments[-1]
             sections = study.sections | {"screening": grown.section()}
             note(f"Version {report.version} adds {', '.join(added)}. {_recalls(report)}")

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ocufed.messages import Array, Attachments, Reply, Request
-from ocufed.model.network import Backbone
+from ocufed.screening.encoder import Encoder
 from ocufed.screening.gaussians import Gaussians
 from ocufed.screening.requests import CompareVersions, ScreeningRequest, TrainIncrement
 from ocufed.splits import Part
@@ -22,17 +22,27 @@ from ocufed_server.screening.increment import Increment
 EXEMPLARS = 20  # of each class, at each site
 
 
+class PlainReplay(Increment):
+    """The same draws of old and new images as L_cl gets, for a site that uses cross-entropy."""
+
+    def bias(self, images: Array) -> Array:
+        return np.log(self.shares(images))
+
+
 class FineTuning(Increment):
     """No replay and no closed form: the head gains rows of zeros, and learns from new images."""
 
-    def first_head(self, features: Gaussians) -> Array:
+    def first_head(self, features: Gaussians, images: Array) -> Array:
         head = np.zeros((len(self.classes), self.architecture.features + 1))
         if self.previous:
             head[: self.old] = self.previous.head
         return head
 
-    def final_head(self, features: Gaussians, trained: Array) -> Array:
+    def final_head(self, features: Gaussians, trained: Array, images: Array) -> Array:
         return trained
+
+    def learning_rate(self) -> float:
+        return self.config.learning_rate  # in full, since its new rows start from nothing
 
     def shares(self, images: Array) -> Array:
         new = images * (np.arange(len(images)) >= self.old)
@@ -44,11 +54,11 @@ def icarl_increments() -> type[Increment]:
     trained_heads: list[Array] = []
 
     class ICaRL(Increment):
-        def first_head(self, features: Gaussians) -> Array:
+        def first_head(self, features: Gaussians, images: Array) -> Array:
             new = np.zeros((len(self.added), self.architecture.features + 1))
             return np.concatenate([*trained_heads[-1:], new])
 
-        def final_head(self, features: Gaussians, trained: Array) -> Array:
+        def final_head(self, features: Gaussians, trained: Array, images: Array) -> Array:
             """The nearest mean of exemplars, by angle."""
             trained_heads.append(trained)
             return np.pad(_unit(features.means), ((0, 0), (0, 1)))
@@ -59,25 +69,20 @@ def icarl_increments() -> type[Increment]:
     return ICaRL
 
 
-class Limited(ScreeningClient):
-    """A site that trains without the images whose keys are in `forgotten`."""
-
-    forgotten: Many[int] = ()
-
-    def examples(self, request: ScreeningRequest[Any, Any], part: Part) -> Examples:
-        examples = super().examples(request, part)
-        return examples[~np.isin(examples.key, list(self.forgotten))]
-
-
-class FineTuningSite(Limited):
+class CrossEntropySite(ScreeningClient):
     def loss(self, request: TrainIncrement, weights: Attachments) -> Loss:
         return lambda logits, labels, _: functional.cross_entropy(logits, labels)
 
 
-class ICaRLSite(Limited):
+class ICaRLSite(ScreeningClient):
     """Keeps only herded exemplars of old classes, and distils the previous model's sigmoids."""
 
+    forgotten: Many[int] = ()  # the keys of the other images
     _teaching: tuple[str, ...] = ()
+
+    def examples(self, request: ScreeningRequest[Any, Any], part: Part) -> Examples:
+        examples = super().examples(request, part)
+        return examples[~np.isin(examples.key, list(self.forgotten))]
 
     def answer(self, request: Request[Any, Any], weights: Attachments) -> Reply[Any, Any]:
         if isinstance(request, CompareVersions):  # an increment's last request
@@ -92,20 +97,21 @@ class ICaRLSite(Limited):
         count, old = len(request.classes), request.old
         if self._teaching != request.classes:  # an increment's first round
             self._teaching = request.classes
-            self._teacher = deepcopy(
-                self.extractor.network(Backbone, request.architecture, weights)
-            )
+            if not request.architecture.frozen:
+                network = self.extractor.network(Encoder, request.architecture, weights)
+                self._teacher = deepcopy(network)
             self._head = torch.tensor(
                 weights["head"].reshape(count, -1)[:old], device=self.site.device
             )
 
         def classification_and_distillation(
-            logits: Tensor, labels: Tensor, images: Tensor
+            logits: Tensor, labels: Tensor, inputs: Tensor
         ) -> Tensor:
             targets = functional.one_hot(labels, count).float()
             if old:
                 with torch.no_grad():
-                    features = self._teacher.features(images, rough=True)
+                    is_frozen = request.architecture.frozen
+                    features = inputs if is_frozen else self._teacher.features(inputs, rough=True)
                 taught = features @ self._head[:, :-1].T + self._head[:, -1]
                 targets[:, :old] = taught.sigmoid()
             return functional.binary_cross_entropy_with_logits(logits, targets) * count

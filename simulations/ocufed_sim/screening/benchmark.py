@@ -8,8 +8,8 @@ import typer
 from ocufed_sim.cli import Out, Preset, Seed
 
 METHOD_HELP = (
-    "ocufed, joint, no-l-md, closed-form, fine-tuning, icarl, fundus-first or ten-images. "
-    "May be repeated. [default: all]"
+    "ocufed, no-l-md, replay, closed-form, fine-tuning, icarl, joint or fundus-first, or the check "
+    "scanners, five-patients or unfamiliar. May be repeated. [default: all]"
 )
 
 
@@ -23,11 +23,12 @@ def screening(
     preset: Preset = None,
     config: Annotated[Path | None, typer.Option(help="[default: DATA/study.yaml]")] = None,
     seed: Seed = None,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="How many, from --seed on.")] = 3,
 ) -> None:
-    """Compare incremental screening with other methods, at an equal number of training steps."""
+    """Compare incremental screening with other methods, and test it on new scanners and classes."""
     from ocufed.settings import load_settings
 
     settings = load_settings(preset, config or data / "study.yaml", seed, default_preset="quick")
     from ocufed_sim.screening.runs import run_benchmark
 
-    run_benchmark(data, settings, method or [], test, out)
+    run_benchmark(data, settings, method or [], test, out, seeds)

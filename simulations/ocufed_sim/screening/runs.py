@@ -1,100 +1,94 @@
-"""Running the benchmark's methods through the real apps, and their table."""
+"""Running the benchmark's methods and checks over seeds, and their tables."""
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 from ocufed.errors import UserError
 from ocufed.files import write_atomically
-from ocufed.messages import Federation
-from ocufed.pages.tables import TextTable, number
-from ocufed.records import Record
-from ocufed.screening.metrics import ScreeningMetrics
-from ocufed.screening.model import IncrementReport
+from ocufed.pages.tables import TextTable
+from ocufed.records import Record, read_record
 from ocufed.settings import StudySettings
 from ocufed.terminal import note
-from ocufed_client.screening.collection import load_collection
-from ocufed_client.site import open_site
-from ocufed_server.screening.evaluation import evaluate_screening
-from ocufed_sim.grid import run_apps
-from ocufed_sim.screening.methods import METHODS, Setup
+from ocufed_sim.screening.bench import Bench, open_bench
+from ocufed_sim.screening.checks import CHECKS, Figures
+from ocufed_sim.screening.figures import calibration_error, forgetting, over_seeds
+from ocufed_sim.screening.methods import METHODS
 
-Recalls = Sequence[dict[str, float]]  # by version, then by class
+COLUMNS = "macro recall", "OCT", "fundus", "from best", "from first", "ECE"
 
 
 class Run(Record):
-    """One method's study. No increment is kept aside, so that every method reaches the end."""
+    """One method or check with one seed."""
 
-    increments: tuple[IncrementReport, ...]
-    tests: tuple[ScreeningMetrics, ...]  # of each version, unless the test patients went unseen
-    cpu_seconds: float
-
-    @property
-    def recalls(self) -> Recalls:
-        if self.tests:
-            return [{name: of.sensitivity for name, of in t.classes.items()} for t in self.tests]
-        reports = (report.recall.items() for report in self.increments)
-        return [{name: of.after for name, of in each if of.after is not None} for each in reports]
+    figures: Figures
+    recalls: tuple[dict[str, float], ...] = ()  # of a method, by version
+    cpu_seconds: float = 0
 
 
 def run_benchmark(
-    data: Path, settings: StudySettings, methods: Sequence[str], test: bool, out: Path
-) -> dict[str, Run]:
-    if unknown := [name for name in methods if name not in METHODS]:
-        raise UserError(f"There is no method '{unknown[0]}'. Use {', '.join(METHODS)}.")
+    data: Path, settings: StudySettings, names: Sequence[str], test: bool, out: Path, seeds: int = 1
+) -> dict[str, list[Run]]:
+    """Run the named methods and checks, or all of them. Finished runs are read from `out`."""
+    if unknown := [name for name in names if name not in METHODS | CHECKS]:
+        raise UserError(f"There is no method '{unknown[0]}'. Use {', '.join(METHODS | CHECKS)}.")
     if len(settings.screening.increments) < 2 or not settings.screening.rounds:
         raise UserError("The benchmark needs rounds, and two increments or more in study.yaml.")
-    folders = sorted(images.parent for images in data.glob("*/images"))
-    if not folders:
-        raise UserError(f"{data} holds no site's folder with images/ in it. Check the path.")
-    sites = {f.name: load_collection(open_site(f, out / "state" / f.name)) for f in folders}
-    pictures = [(one.label, one.fingerprint) for each in sites.values() for one in each.images]
-    inputs = hashlib.sha256(repr((settings.model_dump_json(), test, pictures)).encode())
-    runs = {}
-    for name in methods or METHODS:
-        file = out / f"{name}-{inputs.hexdigest()[:8]}.json"
-        if not file.exists():
-            note(f"Running {name}.")
-            run = _run(METHODS[name](settings, sites), test, out)
-            write_atomically(file, run.model_dump_json(indent=2).encode())
-        runs[name] = Run.model_validate_json(file.read_bytes())
-    header = ["", "macro recall", "OCT", "fundus", "from best", "from first", "flagged", "CPU s"]
-    rows = [[name, *_cells(run)] for name, run in runs.items()]
-    title = f"Recall and forgetting on {'test' if test else 'validation'} patients"
-    TextTable(title, header, rows).print()
+    bench = open_bench(data, settings, "test" if test else "validation", out)
+    pictures = [(i.label, i.patient_id, i.fingerprint) for of in bench.images.values() for i in of]
+    inputs = repr((settings.model_dump_json(exclude={"seed"}), test, pictures))
+    stem = hashlib.sha256(inputs.encode()).hexdigest()[:8]
+    runs = {
+        name: [
+            _kept(out / f"{name}-{seed}-{stem}.json", partial(run_one, bench, name, seed))
+            for seed in range(settings.seed, settings.seed + seeds)
+        ]
+        for name in names or METHODS | CHECKS
+    }
+    if methods := [run for name in runs if name in METHODS for run in runs[name]]:
+        _table(f"Recall and forgetting on {bench.part} patients", methods, COLUMNS).print()
+    for name in (name for name in runs if name in CHECKS):
+        columns = [*next(iter(runs[name][0].figures.values()), ())]
+        _table(f"{name}, on {bench.part} patients", runs[name], columns).print()
+    spent = ", ".join(f"{name} {fmean(r.cpu_seconds for r in runs[name]):.0f}" for name in runs)
+    note(f"Processor seconds: {bench.extractor.seconds:.0f} for frozen features, then {spent}.")
     return runs
 
 
-def forgetting(recalls: Recalls, from_best: bool) -> float | None:
-    """The old classes' mean fall to the last version, from their best or their first before it."""
-    *earlier, last = recalls
-    histories = {name: [each[name] for each in earlier if name in each] for name in last}
-    falls = [(max(h) if from_best else h[0]) - last[name] for name, h in histories.items() if h]
-    return fmean(falls) if falls else None
+def run_one(bench: Bench, name: str, seed: int) -> Run:
+    if name in CHECKS:
+        return Run(figures=CHECKS[name](bench, seed))
+    models = bench.versions(METHODS[name](bench), seed)
+    scores = [bench.scores(model, model.metadata.classes) for model in models]
+    recalls, last = [each.recalls for each in scores], scores[-1]
+    groups = (
+        [v for k, v in recalls[-1].items() if k.startswith(of)] for of in ("", "oct", "fundus")
+    )
+    values = [
+        *(fmean(group) if group else None for group in groups),
+        *(forgetting(recalls, from_best) for from_best in (True, False)),
+        calibration_error(last.probabilities.max(axis=1), last.is_right),
+    ]
+    row = {key: value for key, value in zip(COLUMNS, values, strict=True) if value is not None}
+    return Run(figures={name: row}, recalls=tuple(recalls))
 
 
-def _run(setup: Setup, test: bool, out: Path) -> Run:
-    def study(federation: Federation) -> Run:
-        screener, tests, started = None, [], time.process_time()
-        for added in setup.settings.screening.increments:
-            screener = setup.increment(federation, setup.settings, screener, added).run()
-            note(f"Added {', '.join(added)}.")
-            tests += [evaluate_screening(federation, screener).pooled] if test else []
-        reports = screener.metadata.increments if screener else ()
-        return Run(
-            increments=reports, tests=tuple(tests), cpu_seconds=time.process_time() - started
-        )
-
-    return run_apps({each.site.name: each for each in setup.sites}, study, out)
+def _kept(file: Path, work: Callable[[], Run]) -> Run:
+    if not file.exists():
+        note(f"Working out {file.name}.")
+        started = time.process_time()
+        run = work().changed(cpu_seconds=time.process_time() - started)
+        write_atomically(file, run.model_dump_json(indent=2).encode())
+    return read_record(Run, file, "Delete it, and run again.")
 
 
-def _cells(run: Run) -> list[str]:
-    last = run.recalls[-1]
-    groups = ([last[name] for name in last if name.startswith(of)] for of in ("", "oct", "fundus"))
-    metrics = [fmean(recalls) if recalls else None for recalls in groups]
-    metrics += [forgetting(run.recalls, from_best) for from_best in (True, False)]
-    flagged = sum(bool(report.damage) for report in run.increments)
-    shown = [number(metric) for metric in metrics]
-    return [*shown, str(flagged), f"{run.cpu_seconds:.0f}"]
+def _table(title: str, runs: Sequence[Run], columns: Sequence[str]) -> TextTable:
+    def cell(row: str, column: str) -> str:
+        return over_seeds([run.figures.get(row, {}).get(column) for run in runs])
+
+    rows = dict.fromkeys(row for run in runs for row in run.figures)
+    cells = [[row, *(cell(row, column) for column in columns)] for row in rows]
+    return TextTable(title, ["", *columns], cells)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ocufed.errors import UserError
 from ocufed.splits import Split
 from ocufed_client.privacy.groups import Groups, name_records
-from ocufed_client.privacy.smoothing import limit_rank, smoothed_histogram
+from ocufed_client.privacy.smoothing import limit_rank, limited_scatter, smoothed_histogram
 
 
 def admit(groups, patients, changed=(), least=10):
@@ -75,6 +75,12 @@ def test_a_smoothed_histogram_has_the_quantiles_and_no_single_value():
 
     mirrored = 2 * values[:10].mean() - values[:10]  # other values with the same mean and spread
     assert ten(values[:10]) == pytest.approx(ten(mirrored))
+
+
+@pytest.mark.parametrize(("rows", "patients"), [(0, 0), (8, 4), (30, 25), (60, 45)])
+def test_a_scatter_is_limited_alike_from_its_rows(rows, patients):
+    x = np.random.default_rng(0).normal(size=(rows, 40))
+    assert limited_scatter(x, patients) == pytest.approx(limit_rank(x.T @ x, patients))
 
 
 def test_a_limited_scatter_no_longer_spans_its_vectors():

@@ -36,6 +36,7 @@ from ocufed_sim.experiments.runs import changed
 from ocufed_sim.grid import run_apps
 from ocufed_sim.screening.images import write_images
 from ocufed_sim.simulation import open_sites
+from tests.cohorts import SMALL_ENCODER
 from tests.visits import ageing_eyes
 
 CPU = torch.device("cpu")
@@ -100,7 +101,13 @@ def heard(sites, tmp_path_factory):
             "subgroups": ["scanner"],
             "covariates": ["age", "sex"],
         },
-        screening={"size": 32, "rounds": 1, "steps": 1, "increments": [["oct/normal", "oct/dme"]]},
+        screening={
+            "frozen_encoder": SMALL_ENCODER,
+            "size": 32,
+            "rounds": 1,
+            "steps": 1,
+            "increments": [["oct/normal", "oct/dme"]],
+        },
     )
     for name, policy in ("open", ""), ("private", "privacy: {epsilon: 50}"):
         (folder / "both/site.yaml").write_text(policy)

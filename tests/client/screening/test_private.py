@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ocufed.screening.architecture import ScreeningArchitecture
 from ocufed.screening.requests import CountImages, TallyImages
 from ocufed.splits import Split
 from ocufed_client.features import fingerprint
@@ -18,8 +19,9 @@ from ocufed_client.screening.bounded import BoundedAnswers
 from ocufed_client.screening.collection import LabelledImage, load_collection
 from ocufed_client.site import open_site
 from ocufed_sim.screening.images import write_images
-from tests.scored_sites import ARCHITECTURE
+from tests import scored_sites
 
+ARCHITECTURE = ScreeningArchitecture(**scored_sites.ARCHITECTURE.model_dump())
 CLASSES = "oct/a", "oct/b"
 IMAGES = [LabelledImage(None, key, CLASSES[key % 2], str(key), "") for key in range(400)]
 WEIGHTS = {"trunk": np.zeros(1), "branch": np.zeros(1)}

@@ -1,7 +1,10 @@
+import json
+
 import pytest
 
 from ocufed.errors import UserError
-from ocufed.settings import load_settings
+from ocufed.settings import PRESETS, load_settings
+from ocufed_server.provenance import RECORD_FILE, Recorder, with_earlier_defaults
 
 
 def screening_config(folder, section):
@@ -19,8 +22,46 @@ def test_classes_may_be_typed_loosely(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("typed", "frozen"),
+    [
+        ("", PRESETS["quick"]["screening"]["frozen_encoder"]),
+        ("encoder: resnet18", None),
+        ("encoder_weights: local.pth", None),
+        ("screening: {frozen_groups: 3}", None),
+        ("screening: {frozen_encoder: None}", None),
+        ("encoder: resnet18\nscreening: {frozen_encoder: resnet50}", "resnet50"),
+    ],
+)
+def test_a_study_with_an_encoder_of_its_own_fine_tunes_it(tmp_path, typed, frozen):
+    (tmp_path / "study.yaml").write_text(f"preset: quick\n{typed}\n")
+    assert load_settings(config=tmp_path / "study.yaml").screening.frozen_encoder == frozen
+
+
+def test_frozen_weights_are_found_beside_the_settings_and_shown_by_name(tmp_path):
+    assert (
+        screening_config(tmp_path, "{frozen_weights: a.pth}").frozen_weights == tmp_path / "a.pth"
+    )
+    shown = load_settings(config=tmp_path / "study.yaml").shown()
+    assert shown["screening"]["frozen_weights"] == "a.pth"
+
+
+def test_a_study_that_began_before_frozen_encoders_goes_on_fine_tuning(tmp_path):
+    settings, (old, new) = load_settings("quick"), (tmp_path / "old", tmp_path / "new")
+    for folder in old, new:
+        folder.mkdir()
+        Recorder(None, settings, folder)
+    record = json.loads((old / RECORD_FILE).read_text())
+    del record["runs"][0]["knew_frozen_encoders"]
+    (old / RECORD_FILE).write_text(json.dumps(record))
+    Recorder(None, settings, old)
+    assert "frozen_encoder" not in with_earlier_defaults(settings, old).model_dump_json()
+    assert with_earlier_defaults(settings, new) == settings
+
+
+@pytest.mark.parametrize(
     ("section", "message"),
     [
+        ("{frozen_encoder: none, frozen_weights: a.pth}", "needs 'frozen_encoder'"),
         ("{increments: [[oct/normal, dme]]}", "'dme' is no class name. Write oct/NAME"),
         ("{increments: [[oct/a, oct/b], [OCT/A]]}", "oct/a is in two increments"),
         ("{increments: [[oct/a, oct/a]]}", "oct/a is named twice"),

@@ -70,3 +70,11 @@ def test_what_cannot_be_estimated_is_none_with_a_reason():
     assert one_class.auc is None and "two classes" in one_class.reason
     empty = summarise(Tallies.of(np.empty((0, 3)), np.empty(0, int), 0), CLASSES)
     assert empty.accuracy is None and "enough test patients" in empty.reason
+
+
+def test_noise_is_the_mean_squared_distance_of_such_vectors():
+    rng = np.random.default_rng(0)
+    vectors, root = rng.normal(size=(50, 6)) @ rng.normal(size=(6, 6)), rng.normal(size=(6, 9))
+    gaussians = Gaussians(np.zeros((1, 6)), root @ root.T)
+    expected = gaussians.distances(vectors).mean()
+    assert gaussians.noise(vectors.T @ vectors / 50) == pytest.approx(expected)

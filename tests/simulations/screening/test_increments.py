@@ -4,9 +4,11 @@ import csv
 import json
 import shutil
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file
@@ -15,22 +17,27 @@ from sklearn.metrics import confusion_matrix, recall_score
 from ocufed.errors import UserError
 from ocufed.forecast.model import load_model
 from ocufed.screening.model import load_screener
-from ocufed.screening.requests import SumClassMoments
+from ocufed.screening.requests import CompareVersions
 from ocufed.settings import load_settings
 from ocufed.splits import Split, patient_hash
 from ocufed_client.predict_command import predict_to_csv
-from ocufed_client.screening.screen import screen_to_csv
+from ocufed_client.screening.screen import LAST_COLUMNS, screen, screen_to_csv
+from ocufed_server.screening.encoder import first_encoder
 from ocufed_server.study import add_classes, evaluate_model
 from ocufed_sim.grid import run_apps
-from ocufed_sim.screening.images import write_images
+from ocufed_sim.screening.images import b_scan, write_images
 from ocufed_sim.simulation import open_sites, simulate
+from ocufed_sim.synthetic.dicom import write_volume
+from ocufed_sim.synthetic.scanners import SCANNERS
+from tests.cohorts import SMALL_ENCODER
 
 FIRST = "[oct/normal, oct/drusen], [oct/dme]"
 
 
-def settings_in(folder, increments=FIRST, more=""):
+def settings_in(folder, increments=FIRST, more="", encoder=SMALL_ENCODER):
     folder.mkdir(exist_ok=True)
     section = f"size: 64, rounds: 2, steps: 3, batch: 8, increments: [{increments}], {more}"
+    section = f"frozen_encoder: {encoder}, {section}"
     (folder / "study.yaml").write_text(f"preset: quick\nscreening: {{{section}}}\n")
     return load_settings(config=folder / "study.yaml")
 
@@ -83,9 +90,57 @@ def test_a_site_with_only_the_new_class_teaches_it(finished):
     assert recall["oct/dme"]["before"] is None and recall["oct/dme"]["after"] > 0.8
     assert recall["oct/normal"]["before"] > 0.8 and recall["oct/normal"]["after"] > 0.8
     first, second = (load_file(file) for file in sorted(finished.folder.glob("versions/*")))
-    trained = "screening.encoder.stages.3.blocks.0.mlp.fc1.weight"
-    assert (first[trained] != second[trained]).any()
+    assert all((first[name] == second[name]).all() for name in first if name.startswith("trunk."))
+    assert not [name for name in second if name.startswith("screening.encoder")]
     assert "Confusion matrix" in (finished.folder / "report.html").read_text()
+
+
+def test_without_a_frozen_encoder_the_studys_own_is_fine_tuned(study, tmp_path):
+    settings = settings_in(out := tmp_path / "tuned", "[oct/normal, oct/dme]", encoder="none")
+    run_apps(
+        study.sites, lambda all: add_classes(all, settings, out, ["oct/normal", "oct/dme"]), out
+    )
+    before, after = first_encoder(settings), load_screener(out / "model.safetensors").encoder
+    assert (before.attachments()["trunk"] == after.attachments()["trunk"]).all()
+    assert (before.attachments()["branch"] != after.attachments()["branch"]).any()
+    assert Study(out, {}).metrics["screening"]["pooled"]["macro_recall"] > 0.85
+
+
+def write_cube(file, patient, eye, day, oedema_at=None, protocol=None):
+    rng = np.random.default_rng(day)
+    b_scans = [b_scan(rng, cysts=4 * (at == oedema_at)) for at in range(11)]
+    pixels = (255 * np.clip(b_scans, 0, 1)).astype(np.uint8)
+    pixels[-1] = 0  # a blink
+    write_volume(file, pixels, SCANNERS["Aster"], patient, eye, date(2020, 1, day))
+    if protocol:
+        tags = pydicom.dcmread(file)
+        tags.SeriesDescription = protocol
+        tags.save_as(file)
+
+
+def test_each_eye_gets_one_answer_and_the_b_scan_that_decided_it(study, tmp_path, capsys):
+    (cubes := tmp_path / "cubes").mkdir()
+    write_cube(cubes / "a.dcm", "=P1", "R", 1)
+    write_cube(cubes / "b.dcm", "=P1", "R", 1, oedema_at=1)  # outside the central five
+    write_cube(cubes / "c.dcm", "=P1", "L", 1)
+    write_cube(cubes / "d.dcm", "=P1", "L", 1, oedema_at=5, protocol="Optic Disc Cube")
+    write_cube(cubes / "e.dcm", "=P1", "R", 2)
+    rows = study.screen(cubes)
+    assert [(row["eye"], row["date"], row["class"], row["b_scans"]) for row in rows] == [
+        ("R", "2020-01-01", "oct/dme", "20"),
+        ("L", "2020-01-01", "oct/normal", "10"),
+        ("R", "2020-01-02", "oct/normal", "10"),
+    ]
+    assert (Path(rows[0]["path"]).name, rows[0]["b_scan"]) == ("b.dcm", "2")
+    assert rows[0]["patient_id"] == "'=P1" and "d.dcm" in capsys.readouterr().err
+
+
+def test_screen_takes_its_device_from_the_site(finished, image_sites, tmp_path):
+    (tmp_path / "site.yaml").write_text("device: cuda:99")
+    screener, images = load_screener(finished.model), [min(image_sites[2].glob("images/*/*/*"))]
+    with pytest.raises(UserError, match="'cuda:99' can't be used"):
+        screen(screener, images, tmp_path)
+    assert len(screen(screener, images, tmp_path, device="cpu")) == 2
 
 
 def test_a_sites_own_figures_are_plain_numbers_and_withheld_on_few_patients(finished):
@@ -98,7 +153,7 @@ def test_both_modalities_are_screened_as_the_federation_scored_them(study, image
     study.add("fundus/normal", "fundus/dr")
     rows, screening = study.screen(*image_sites), study.metrics["screening"]
     classes = screening["classes"]
-    assert list(rows[0]) == ["path", "class", "probability", *classes, "unfamiliar"]
+    assert list(rows[0]) == ["path", "class", "probability", *classes, *LAST_COLUMNS]
     assert len(rows) == len(list(image_sites[0].parent.rglob("*.png")))
     for row in rows:
         assert row["class"].split("/")[0] == Path(row["path"]).parts[-4]
@@ -170,7 +225,7 @@ def test_a_damaging_increment_is_kept_aside_until_accepted(study, tmp_path):
 def test_a_failed_increment_leaves_the_model_in_place(study):
     class Failing:
         def answer(self, request, weights, site=study.sites["south"]):
-            if isinstance(request, SumClassMoments) and request.round > 4:  # after training
+            if isinstance(request, CompareVersions):  # after training
                 raise OSError("the disk is full")
             return site.answer(request, weights)
 

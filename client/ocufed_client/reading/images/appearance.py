@@ -34,8 +34,9 @@ def grey(pixels: NDArray[Any]) -> NDArray[Any]:
 
 def is_colourful(image: Array) -> bool:
     """Whether a (rows, columns, 3) image with values from 0 to 1 is in colour, and not grey."""
-    lit = image.max(axis=2) > DARK
-    return bool(lit.mean() > 0.2 and np.ptp(image[lit], axis=1).mean() > COLOURFUL)
+    channels = np.moveaxis(image, 2, 0).copy()  # numpy is slow to reduce a short last axis
+    lit = channels.max(axis=0) > DARK
+    return bool(lit.mean() > 0.2 and np.ptp(channels, axis=0)[lit].mean() > COLOURFUL)
 
 
 def miniature(pixels: NDArray[Any]) -> Array:

@@ -46,7 +46,7 @@ LENGTH = re.compile(r"(?P<number>\d*[.,]?\d+(?:e[-+]?\d{1,2})?)\s*(?:mm|(?P<micr
 MAX_SCANNER_LENGTH = 128  # as DICOM allows for a manufacturer and a model
 
 
-class _BadCell(Exception):
+class BadCell(Exception):
     """An invalid cell. The message says what is wrong, and how to correct it."""
 
 
@@ -96,7 +96,7 @@ def _read_rows(
     """Return the listings by row number, and the rows whose file is missing."""
     problems, found, missing = Problems(sheet), {}, []
     for row in rows:
-        path = _path(sheet, str(row.cells["path"]))
+        path = listed_path(sheet, str(row.cells["path"]))
         is_visit = bool(row.cells["eye"] or row.cells["date"])
         if path and (path.is_file() or path.is_dir()):
             found[row.number] = path
@@ -119,30 +119,34 @@ def _read_rows(
     for row in used:
         try:
             filing = Filing(
-                _patient(row), _eye(row), dates.get(row.number), None, _scanner(row), ""
+                patient_of(row), _eye(row), dates.get(row.number), None, _scanner(row), ""
             )
             if not for_prediction and (empty := [key for key in FILING if not vars(filing)[key]]):
-                raise _BadCell(f"it has no {empty[0]}. Give one, or delete the row.")
+                raise BadCell(f"it has no {empty[0]}. Give one, or delete the row.")
             listings[row.number] = Listing(found[row.number], filing, _size(row))
-        except _BadCell as problem:
+        except BadCell as problem:
             problems.add(row.number, str(problem))
     problems.raise_if_any()
     return listings, missing
 
 
+def path_column(names: ColumnNames) -> Column:
+    usual = "path", "file path", "image path", "file", "file name", "folder"
+    return Column("path", headings(names.path, *usual))
+
+
 def _columns(names: ColumnNames, for_prediction: bool) -> list[Column]:
-    paths = headings(names.path, "path", "file path", "image path", "file", "file name", "folder")
     dates = headings(names.date, "date", "scan date", "visit date", "exam date", "date of scan")
     filing = [*eye_columns(names), Column("date", dates)]
     return [
-        Column("path", paths),
+        path_column(names),
         *(Column(one.name, one.headings, required=not for_prediction) for one in filing),
         Column("scanner", headings(names.scanner, "scanner", "device", "camera"), required=False),
         *(Column(name, (name,), required=False) for name in RANGES_MM),
     ]
 
 
-def _path(sheet: Path, written: str) -> Path | None:
+def listed_path(sheet: Path, written: str) -> Path | None:
     if is_blank(written):
         return None
     name = os.path.expanduser(written.strip('"').replace("\\", "/"))  # noqa: PTH111 (as in Site)
@@ -158,12 +162,12 @@ def _nothing_found(sheet: Path, missing: Sequence[Skipped]) -> UserError:
     )
 
 
-def _patient(row: Row) -> str:
+def patient_of(row: Row) -> str:
     written = row.cells["patient_id"]
     if not isinstance(written, str):
-        raise _BadCell(f"the id has become the date {written}. {AS_TEXT}")
+        raise BadCell(f"the id has become the date {written}. {AS_TEXT}")
     if ROUNDED_NUMBER.fullmatch(written):
-        raise _BadCell(f"the id {quoted(written)} has lost digits. {AS_TEXT}")
+        raise BadCell(f"the id {quoted(written)} has lost digits. {AS_TEXT}")
     return "" if is_blank(written) else plain_id(written)
 
 
@@ -171,7 +175,7 @@ def _eye(row: Row) -> Side | None:
     written = str(row.cells["eye"])
     sides = SIDES.get(bare(written), ())
     if len(sides) != 1 and not is_blank(written):
-        raise _BadCell(f"the eye is {quoted(written)}. Write L or R.")
+        raise BadCell(f"the eye is {quoted(written)}. Write L or R.")
     return sides[0] if sides else None
 
 
@@ -179,7 +183,7 @@ def _scanner(row: Row) -> str:
     words = str(row.cells["scanner"]).split()
     name = "".join(filter(str.isprintable, " ".join(words)))
     if len(name) > MAX_SCANNER_LENGTH:
-        raise _BadCell(
+        raise BadCell(
             f"the scanner is over {MAX_SCANNER_LENGTH} characters long. Give only its make and "
             "model, since they leave the site."
         )
@@ -189,7 +193,7 @@ def _scanner(row: Row) -> str:
 def _size(row: Row) -> Size:
     size = Size(**{name: _length(name, str(row.cells[name])) for name in RANGES_MM})
     if size.depth_mm and size.width_mm and size.depth_mm >= MAX_DEPTH_TO_WIDTH * size.width_mm:
-        raise _BadCell("depth_mm is far more than width_mm. They seem to be swapped.")
+        raise BadCell("depth_mm is far more than width_mm. They seem to be swapped.")
     return size
 
 
@@ -199,7 +203,7 @@ def _length(column: str, written: str) -> float | None:
         return None
     low, high = limits = RANGES_MM[column]
     if not (found := LENGTH.fullmatch(normalize("NFKC", written).lower().removeprefix("'"))):
-        raise _BadCell(f"{column} is {quoted(written)}. Write a number of mm, such as 1.92.")
+        raise BadCell(f"{column} is {quoted(written)}. Write a number of mm, such as 1.92.")
     length = float(found["number"].replace(",", ".")) / (1000 if found["micro"] else 1)
     if length == 0 and column == "slice_gap_mm":  # as for a single B-scan
         return None
@@ -211,4 +215,4 @@ def _length(column: str, written: str) -> float | None:
         hint = "Give the distance between neighbouring B-scans."
     else:
         hint = "Give the size of the whole picture, and not of one pixel."
-    raise _BadCell(f"{column} is {quoted(written)}, outside {low:g} to {high:g} mm. {hint}")
+    raise BadCell(f"{column} is {quoted(written)}, outside {low:g} to {high:g} mm. {hint}")
