@@ -195,7 +195,7 @@ class Increment:
         )
         if compared.temperature.all():
             temperature = validation.temperature(compared)
-            familiar = validation.familiar_distance(compared)
+            familiar = validation.familiar_distance(compared, self.architecture.frozen)
         else:  # no site could validate, so the Gaussians are all there is to go by
             temperature, familiar = max(_margin(features) / MARGIN, 1), 2 * len(features.covariance)
             if self.architecture.frozen:

@@ -12,6 +12,7 @@ from ocufed.screening.requests import DISTANCE_EDGES, Comparison
 BEYOND_CHANCE = 1.96  # standard deviations
 FAMILIAR_SHARE = 0.98
 FAMILIAR_MARGIN = 1.25
+FROZEN_SHARE = 0.95  # with no margin, since a frozen encoder's distances vary little
 
 
 def recalls(compared: Comparison, classes: Sequence[str]) -> dict[str, Recall]:
@@ -59,7 +60,9 @@ def temperature(compared: Comparison) -> float:
     return float(compared.temperature[0] / compared.temperature[1])
 
 
-def familiar_distance(compared: Comparison) -> float:
+def familiar_distance(compared: Comparison, is_frozen: bool = False) -> float:
+    """Return the strangeness that few validation images exceed."""
+    wanted, margin = (FROZEN_SHARE, 1) if is_frozen else (FAMILIAR_SHARE, FAMILIAR_MARGIN)
     share = compared.distances.cumsum() / compared.distances.sum()
-    edge = min(int(np.searchsorted(share, FAMILIAR_SHARE)), len(DISTANCE_EDGES) - 1)
-    return float(FAMILIAR_MARGIN * DISTANCE_EDGES[edge])
+    edge = min(int(np.searchsorted(share, wanted)), len(DISTANCE_EDGES) - 1)
+    return float(margin * DISTANCE_EDGES[edge])

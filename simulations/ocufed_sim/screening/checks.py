@@ -43,7 +43,7 @@ def five_patients(bench: Bench, seed: int) -> Figures:
             bench.settings.split.holds("training", np.array(patient_hash(image.patient_id)))
         )
 
-    def recall_from_few(name: str) -> float | None:
+    def recalls_with_few(name: str) -> dict[str, float] | None:
         of_class = bench.only(lambda _, image: image.label == name and trains(image))
         patients = sorted({(site, i.patient_id) for site, held in of_class.items() for i in held})
         ((largest, count),) = Counter(site for site, _ in patients).most_common(1)
@@ -54,13 +54,18 @@ def five_patients(bench: Bench, seed: int) -> Figures:
         images = bench.only(
             lambda site, i: i.label != name or not trains(i) or (site, i.patient_id) in few
         )
-        return bench.scores(bench.at_once(classes, images, seed), [name]).recalls[name]
+        return bench.scores(bench.at_once(classes, images, seed), classes).recalls
 
     return _with_mean(
         {
-            name: {"from all": recall, "from five": few, "fall": recall - few}
+            name: {
+                "from all": recall,
+                "from five": few[name],
+                "fall": recall - few[name],
+                "others' fall": fmean(whole[other] - few[other] for other in whole.keys() - {name}),
+            }
             for name, recall in whole.items()
-            if (few := recall_from_few(name)) is not None
+            if (few := recalls_with_few(name))
         }
     )
 

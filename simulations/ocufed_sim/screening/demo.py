@@ -1,4 +1,4 @@
-"""The demo's screening: five classes in three increments, with some disease too mild to see."""
+"""The demo's screening: five classes in four increments, with some disease too mild to see."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from ocufed_sim.screening.images import write_images
 from ocufed_sim.screening.runs import run_one
 from ocufed_sim.synthetic.folders import add_to_list, draw_folder
 
-INCREMENTS = (("oct/normal", "oct/drusen"), ("oct/dme",), ("fundus/normal", "fundus/dr"))
+INCREMENTS = (("oct/normal", "oct/drusen"), ("oct/dme",), ("fundus/normal",), ("fundus/dr",))
 MILDEST = 0.05
 INPUT_SIZE = 112
 PATIENTS = {
@@ -43,10 +43,10 @@ def with_demo_increments(settings: StudySettings) -> StudySettings:
 def forgetting_table(sites: Path, settings: StudySettings, out: Path) -> TextTable:
     """Set the study's recall beside that of a head that only ever trains on the newest classes."""
     bench = open_bench(sites, settings, "test", out)
-    methods = {"without replay": "fine-tuning", "ocufed": "ocufed"}
+    methods = {"no replay": "fine-tuning", "ocufed": "ocufed"}
     runs = {title: run_one(bench, name, settings.seed) for title, name in methods.items()}
     rows = [
-        [f"{title}, version {version}", *(number(recalls.get(name)) for name in bench.classes)]
+        [f"{title}, v{version}", *(number(recalls.get(name)) for name in bench.classes)]
         for title, run in runs.items()
         for version, recalls in enumerate(run.recalls, start=1)
     ]
