@@ -6,7 +6,7 @@ from safetensors.numpy import load_file
 
 from ocufed_sim import notebook
 from ocufed_sim.screening.images import write_images
-from tests.cohorts import SMALL_ENCODER, untrained_settings
+from tests.cohorts import untrained_settings
 from tests.deployment.real_deployment import RealDeployment, pooled_cindex
 
 
@@ -38,7 +38,7 @@ def test_a_deployed_study_matches_its_simulation(sparse_sites, with_sparse_store
         assert pooled_cindex(real.study.path / "evaluation.json") == pytest.approx(simulated)
         forecasts = load_file(real.study.path / "model.safetensors")
         with real.study.settings_file.open("a") as settings:
-            settings.write(f"screening: {{frozen_encoder: {SMALL_ENCODER}, size: 32, rounds: 1}}")
+            settings.write("screening: {size: 32, rounds: 1, steps: 1}")
         increment = real.start("server", "add-class", real.study.path, "OCT/normal", "oct/dme")
         assert increment.exit_code() == 0, increment.output
         real.assert_model_delivered()
