@@ -55,6 +55,7 @@ class ColumnNames(Record):
     path: Text | None = None
     date: Text | None = None
     scanner: Text | None = None
+    class_: Text | None = Field(default=None, alias="class")
 
 
 class ProtocolFilter(Record):

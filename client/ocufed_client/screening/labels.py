@@ -11,7 +11,15 @@ from ocufed_client.reading.scan import Skipped
 from ocufed_client.reading.sheets.dates import is_blank
 from ocufed_client.reading.sheets.eye_rows import eye_columns, loose_id
 from ocufed_client.reading.sheets.manifest import BadCell, listed_path, path_column, patient_of
-from ocufed_client.reading.sheets.table import Column, Problems, Row, bare, quoted, read_table
+from ocufed_client.reading.sheets.table import (
+    Column,
+    Problems,
+    Row,
+    bare,
+    headings,
+    quoted,
+    read_table,
+)
 from ocufed_client.site import ColumnNames
 
 NO_CLASS = "its row in the sheet gives no class"
@@ -82,7 +90,7 @@ def _existing(
     columns = [
         path_column(names),
         eye_columns(names)[0],
-        Column("class", ("class", "label", "diagnosis", "disease")),
+        Column("class", headings(names.class_, "class", "label", "diagnosis", "disease")),
         Column("modality", ("modality",), required=False),
     ]
     for row in read_table(sheet, columns).rows:

@@ -69,3 +69,10 @@ def test_a_slip_is_named(tmp_path, rows, message):
     (sheet := tmp_path / "images.csv").write_text(f"path,patient_id,class,modality\n{rows}\n")
     with pytest.raises(UserError, match=message):
         read_labels(sheet, ColumnNames())
+
+
+def test_the_site_may_name_its_own_heading(tmp_path):
+    (tmp_path / "a").touch()
+    (sheet := tmp_path / "images.csv").write_text("path,patient_id,Befund\na,1,dme\n")
+    labels = read_labels(sheet, ColumnNames(**{"class": "Befund"})).labels
+    assert labels[tmp_path / "a"].disease == "dme"
