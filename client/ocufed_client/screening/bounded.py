@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from ocufed.messages import Array, Attachments, Reply, digest
-from ocufed.screening.gaussians import ClassMoments, logits
+from ocufed.screening.gaussians import logits
 from ocufed.screening.metrics import ScreeningMetrics
 from ocufed.screening.requests import (
     CountImages,
+    FeatureMoments,
     ImageCounts,
     Offer,
     ScreeningRequest,
@@ -27,6 +28,7 @@ from ocufed_client.screening.features import Extractor
 
 # Of what is left, so that some remains for classes that come later.
 COUNTING_SHARE, MEANS_SHARE, EVALUATION_SHARE = 0.12, 0.7, 0.4
+OFFSETS_SHARE = 0.8  # of the means' cost
 CLEAR_OF_NOISE = 3.5  # standard deviations
 MOST_NOISE = 0.1  # of a recall that is still shown
 
@@ -41,7 +43,7 @@ class BoundedAnswers:
         sums = ImageCounts(counts, np.array(int(counts.any())), patients=counts)
         return Reply(sums, Offer(classes=tuple(held)))
 
-    def moments(self, request: SumClassMoments, weights: Attachments) -> ClassMoments:
+    def moments(self, request: SumClassMoments, weights: Attachments) -> FeatureMoments:
         """Return the moments of a spherical Gaussian about each class's noised mean."""
         held, size, split = self._patients(request), request.architecture.features, request.split
         key = "means", split, fingerprint(request.architecture, weights)
@@ -52,7 +54,11 @@ class BoundedAnswers:
             examples = Examples.of(self._images, new, split, "training")
             features = self._extractor.features(request.architecture, weights, examples.key)
             found = _spheres(examples, features, np.array([held[name] for name in new]), mechanism)
-            return dict(zip(new, found, strict=True))
+            released = dict(zip(new, found, strict=True))
+            if request.architecture.frozen:  # it follows from the released radius, and is free
+                variance = np.array([mechanism.deviation(found[0, -1], OFFSETS_SHARE) ** 2])
+                released |= {f"noise of {name}": variance for name in new}
+            return released
 
         if not (wanted := held.keys() & request.classes):
             return request.zeros(weights)
@@ -68,9 +74,9 @@ class BoundedAnswers:
         rows = np.array([spheres.get(name, np.zeros(size + 1)) for name in request.classes])
         means, radii = rows[:, :-1], rows[:, -1]
         totals = counts[:, None] * means
-        return ClassMoments(
-            counts, totals, totals.T @ means + np.eye(size) * (counts @ radii**2) / size
-        )
+        products = totals.T @ means + np.eye(size) * (counts @ radii**2) / size
+        noise = [spheres.get(f"noise of {name}", np.zeros(1))[0] for name in request.classes]
+        return FeatureMoments(counts, totals, products, np.array(noise) * (counts > 0))
 
     def metrics(self, request: TallyImages, weights: Attachments) -> ScreeningMetrics:
         """Accuracy and recall, with each patient counted once in a class."""
@@ -149,6 +155,8 @@ def _spheres(examples: Examples, features: Array, patients: Array, mechanism: Me
     radius = mechanism.median_size(
         examples.patient_hash, np.linalg.norm(features - centre, axis=1), 0.05
     )
-    offsets = mechanism.sum(_class_sums(examples, len(patients), features - centre), radius, 0.8)
+    offsets = mechanism.sum(
+        _class_sums(examples, len(patients), features - centre), radius, OFFSETS_SHARE
+    )
     means = centre + offsets.reshape(len(patients), -1) / patients[:, None]
     return np.column_stack([means, np.full(len(patients), radius)])

@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 
 from ocufed.messages import Array, Attachments, Reply
 from ocufed.products import opened
-from ocufed.screening.gaussians import ClassMoments, Gaussians, logits
+from ocufed.screening.gaussians import Gaussians, logits
 from ocufed.screening.metrics import ScreeningMetrics, Tallies, summarise
 from ocufed.screening.requests import (
     DISTANCE_EDGES,
@@ -19,6 +19,7 @@ from ocufed.screening.requests import (
     CompareVersions,
     Comparison,
     CountImages,
+    FeatureMoments,
     ImageCounts,
     Offer,
     ScreeningRequest,
@@ -96,7 +97,7 @@ class ScreeningClient(TaskClient[Collection]):
         offered = np.unique(self._admitted(held, request.split, "training").label)
         return Reply(counts, Offer(classes=[held[at] for at in offered]))
 
-    def _moments(self, request: SumClassMoments, weights: Attachments) -> ClassMoments | None:
+    def _moments(self, request: SumClassMoments, weights: Attachments) -> FeatureMoments | None:
         if not len(examples := self.examples(request, "training")):
             return None
         architecture = request.architecture
@@ -105,7 +106,7 @@ class ScreeningClient(TaskClient[Collection]):
         counts, totals = members.sum(axis=1), members @ features
         means = totals / counts.clip(1)[:, None]
         scatter = limited_scatter(features - means[examples.label], examples.patients)
-        return ClassMoments(counts, totals, totals.T @ means + scatter)
+        return FeatureMoments(counts, totals, totals.T @ means + scatter, np.zeros(len(counts)))
 
     def _train(self, request: TrainIncrement, weights: Attachments) -> BranchUpdate | None:
         if not len(examples := self.examples(request, "training")):

@@ -51,11 +51,17 @@ class EncoderRequest[S: Sums, R: Release](ScreeningRequest[S, R]):
     architecture: ScreeningArchitecture
 
 
-class SumClassMoments(EncoderRequest[ClassMoments, Release]):
+@dataclass(frozen=True)
+class FeatureMoments(ClassMoments):
+    noise: Array  # by class: the variance that differential privacy adds to each of `totals`
+
+
+class SumClassMoments(EncoderRequest[FeatureMoments, Release]):
     """Asks for each class's moments of the training images' features."""
 
-    def zeros(self, attachments: Attachments) -> ClassMoments:
-        return ClassMoments.zeros(len(self.classes), self.architecture.features)
+    def zeros(self, attachments: Attachments) -> FeatureMoments:
+        moments = ClassMoments.zeros(count := len(self.classes), self.architecture.features)
+        return FeatureMoments(**moments.arrays(), noise=np.zeros(count))
 
 
 @dataclass(frozen=True)

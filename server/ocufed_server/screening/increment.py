@@ -16,6 +16,7 @@ from ocufed.screening.requests import (
     CompareVersions,
     Comparison,
     CountImages,
+    FeatureMoments,
     ImageCounts,
     Offer,
     SumClassMoments,
@@ -64,9 +65,9 @@ class Increment:
 
     def run(self) -> Screener:
         counted = count_images(self.federation, self.classes, self.split, self.round)
-        features, spread = self._fit_features()
+        features, moments = self._fit_features()
         if self.architecture.frozen:
-            self.handicap = _handicap(features.noise(spread), counted)
+            self.handicap = _handicap(features, moments, counted)
         head, encoder = _raised(features.head(), self.handicap), self.encoder
         if counted.private_sites:  # they can pay for their classes' means only once
             note("A site with differential privacy holds a class, so the head is the closed form.")
@@ -129,16 +130,15 @@ class Increment:
             "architecture": self.architecture,
         }
 
-    def _fit_features(self) -> tuple[Gaussians, Array]:
-        """Return the features' Gaussians, and their covariance before it was shrunk."""
+    def _fit_features(self) -> tuple[Gaussians, FeatureMoments]:
+        """Return the features' Gaussians, and the sums behind them."""
         total = self.federation.ask(SumClassMoments(**self._request_fields), self.weights)
         if not total.sums.counts.all():
             raise _dropped_out(f"The site that holds {self.classes[total.sums.counts.argmin()]}")
         self.sites |= set(total.sites)
         self.contributors.update(total.contributors)
-        fitted = Gaussians.fit(total.sums)
         shrinkage = FROZEN_SHRINKAGE if self.architecture.frozen else FEATURE_SHRINKAGE
-        return fitted.shrunk(shrinkage), fitted.covariance
+        return Gaussians.fit(total.sums).shrunk(shrinkage), total.sums
 
     def _train(self, head: Array, features: Gaussians, images: Array) -> Array:
         config = self.config
@@ -210,13 +210,18 @@ class Increment:
         )
 
 
-def _handicap(noise: float, counted: ImageCounts) -> Array:
-    """Return what each class's logit loses because its mean is that of a sample.
+def _handicap(features: Gaussians, moments: FeatureMoments, counted: ImageCounts) -> Array:
+    """Return what each class's logit loses to the error in its mean, from sampling and privacy.
 
-    The error in a mean lengthens every new image's distance to it, by `noise` for a single image.
-    Among a frozen encoder's many features, that costs a class of five patients half its recall.
+    That error lengthens every new image's distance to the mean. Among a frozen encoder's many
+    features, it costs a class of five patients half its recall.
     """
-    return noise * (PATIENT_SHARE / counted.patients + (1 - PATIENT_SHARE) / counted.images) / 2
+    share = PATIENT_SHARE / counted.patients + (1 - PATIENT_SHARE) / counted.images
+    errors = share * features.noise(Gaussians.fit(moments).covariance)
+    if moments.noise.any():
+        sphere = np.eye(len(features.covariance))
+        errors += moments.noise / moments.counts**2 * features.noise(sphere)
+    return errors / 2
 
 
 def _raised(head: Array, by: Array) -> Array:
