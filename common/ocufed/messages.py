@@ -72,7 +72,9 @@ class Request[S: Sums, R: Release](Record):
         """Check a site's release, given as JSON, against the type that the subclass declares."""
         bases = (getattr(base, "__pydantic_generic_metadata__", {}) for base in type(self).__mro__)
         declared = (kind for base in bases for kind in base.get("args", ()))
-        kind = next(e for e in declared if isinstance(e, type) and issubclass(e, Release))
+        kind = next(
+            (e for e in declared if isinstance(e, type) and issubclass(e, Release)), Release
+        )
         return cast(R, kind.model_validate_json(text))
 
 

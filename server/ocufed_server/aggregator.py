@@ -165,7 +165,7 @@ class Aggregator:
             try:
                 if answer.release is not None:
                     releases[site] = request.parse_release(answer.release)
-            except (ValueError, NotImplementedError) as error:
+            except ValueError as error:
                 raise InvalidReply("sent metrics of its own that are not valid") from error
 
         inquiry, label = secrets.token_hex(16), f"{request.kind()} (round {request.round})"
