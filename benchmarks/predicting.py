@@ -20,13 +20,14 @@ from ocufed_sim.synthetic.site import SitePlan, write_site
 MANY = 1000
 COLD_STARTS = 3
 SCRIPT = Path(__file__).with_name("plain_script.py")
-UNTRAINED = "forecast: {rounds: 1}\nscreening: {rounds: 0}"
+FORECAST = "forecast: {rounds: 1}"
+SCREENING = "screening: {rounds: 0, increments: [[oct/normal, oct/drusen]]}"
 CLASSES = {"oct/normal": 15, "oct/drusen": 15}  # patients
 
 
 def predicting(folder: Path) -> Iterator[Row]:
     plan = SitePlan("sample", patients=25, population=Population(first_stage=0.7))
-    model = _model_of(site := write_site(folder / "sample", plan), folder)
+    model = _model_of(site := write_site(folder / "sample", plan), folder, FORECAST)
     architecture = load_model(model).metadata.architecture
     volume = pydicom.dcmread(min(site.rglob("*.dcm")))
     for count in 1, MANY:
@@ -36,15 +37,15 @@ def predicting(folder: Path) -> Iterator[Row]:
 
 def screening(folder: Path) -> Iterator[Row]:
     write_images(site := folder / "sample", CLASSES)
-    model, images = _model_of(site, folder), folder / "images"
+    model, images = _model_of(site, folder, SCREENING), folder / "images"
     images.mkdir()
     for number, image in zip(range(MANY), cycle(site.rglob("*.png"))):
         shutil.copy(image, images / f"{number}.png")
     yield from _beside_script("screen", images, model, load_screener(model).metadata.architecture)
 
 
-def _model_of(site: Path, folder: Path) -> Path:
-    (folder / "study.yaml").write_text(UNTRAINED)
+def _model_of(site: Path, folder: Path, study: str) -> Path:
+    (folder / "study.yaml").write_text(study)
     measure(BIN / "simulate", site, "--out", folder, "--config", folder / "study.yaml")
     return folder / "model.safetensors"
 

@@ -61,6 +61,10 @@ def simulate(
         raise UserError("--json goes with --census or --compare. Other figures go into --out.")
     if ray:
         _require_ray()
+    if evaluate or census or compare:
+        from ocufed.model.quick_timm import import_timm_for_inference
+
+        import_timm_for_inference()
     from ocufed_sim import demo, queries, simulation
 
     if evaluate:
