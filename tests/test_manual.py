@@ -17,7 +17,7 @@ def anchors(page):
 
 
 @pytest.mark.parametrize(
-    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda e: e.name
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda e: e.name
 )
 def test_links_lead_somewhere(page):
     broken = []
