@@ -52,3 +52,15 @@ def test_scores_that_are_all_alike_give_the_base_rate():
     calibration = calibrate(Scored(visits, np.zeros(400)).table(TRAINING_BINS))
     assert calibration.curves.probability(np.zeros(1), 12) == pytest.approx(0.25, abs=0.03)
     assert 0 <= calibration.risk(np.zeros(1)) <= 1
+
+
+@given(st.floats(-30, 10), st.floats(1, 100), st.sampled_from([4, np.inf]))
+def test_an_interval_holds_its_forecast_and_never_falls_with_time(score, converters, behind):
+    calibration = CALIBRATION.with_support(
+        Scored(VISITS, SCORES).table(TRAINING_BINS), converters, 48
+    )
+    scores, months = np.array([score]), (1, 6, 8, 9, 12, 24, 36)
+    lows, highs = np.hstack([calibration.interval(scores, m, np.array([behind])) for m in months])
+    forecasts = np.hstack([calibration.forecast(scores, m) for m in months])
+    assert (lows <= forecasts).all() and (forecasts <= highs).all()
+    assert (np.diff([lows, highs]) >= 0).all()

@@ -1,6 +1,7 @@
 """From a score to probabilities, a risk between 0 and 1, and a risk group."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -83,10 +84,21 @@ class Calibration(Record):
         return self.curves.probability(scores, months) + (0 if self.reaches(months) else np.nan)
 
     def interval(self, scores: Array, months: float, converters: Array) -> Array:
-        """The ends of each forecast's 95% interval, shaped (2, scores). See `Support.margins`."""
-        assert self.support
-        margins = self.support.margins(scores, months, converters)
-        return expit(self.curves.log_odds(scores, months) + np.outer([-1, 1], margins))
+        """The ends of each forecast's 95% interval, shaped (2, scores). See `Support.margins`.
+
+        A probability never falls with time, so earlier horizons bound it from below, and later
+        ones from above.
+        """
+        support = self.support
+        assert support
+
+        def end(at: float, side: int) -> Array:
+            return self.curves.log_odds(scores, at) + side * support.margins(scores, at, converters)
+
+        others = range(1, min(support.follow_up, max(support.variances)) + 1)
+        low = reduce(np.maximum, (end(at, -1) for at in (months, *others) if at <= months))
+        high = reduce(np.minimum, (end(at, 1) for at in (months, *others) if at >= months))
+        return expit([low, high])
 
     def with_support(self, table: Table, converters: float, follow_up: int) -> Calibration:
         """Record how precise the curves are, given the table that they were fitted to."""

@@ -66,4 +66,5 @@ class Support(Record):
         converters = converters.clip(max=self.converters)
         variance = MISFIT**2 + nearest.level * self.converters / converters
         variance += nearest.slope * (scores - nearest.centre) ** 2
-        return stdtrit(converters.clip(FEWEST_CONVERTERS) - 1, 0.975) * np.sqrt(variance)
+        counts, which = np.unique(converters.clip(FEWEST_CONVERTERS), return_inverse=True)
+        return stdtrit(counts - 1, 0.975)[which] * np.sqrt(variance)
