@@ -79,7 +79,7 @@ def test_the_wheel_runs_the_manuals_walk_throughs(sparse_sites, tmp_path, monkey
     for command in walk_through("researcher"):
         run(*command)
 
-    assert all((tmp_path / out / "report.html").exists() for out in ("amd", "study"))
+    assert all("<h2>Census" in (tmp_path / e / "report.html").read_text() for e in ("amd", "study"))
     for name in "forecasts.csv", "study-forecasts.csv":
         (row,) = csv.DictReader((tmp_path / name).read_text().splitlines())
         assert 0 <= float(row["risk"]) <= 1

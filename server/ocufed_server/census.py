@@ -63,11 +63,8 @@ class Census(Record):
         stdout.print("", WITHHELD, *self.warnings, self.events.verdict, sep="\n", soft_wrap=True)
 
 
-def take_census(
-    federation: Federation, settings: StudySettings, round: int = 0, strict: bool = True
-) -> Census:
-    request = DescribeCohort(round=round, modality=study_modality(settings), strict=strict)
-    total = federation.ask(request, {})
+def take_census(federation: Federation, settings: StudySettings) -> Census:
+    total = federation.ask(DescribeCohort(round=0, modality=study_modality(settings)), {})
     sites = {site: total.releases.get(site, TOO_FEW) for site in total.sites}
     return Census(
         pooled=pool([*sites.values()]),

@@ -98,8 +98,7 @@ def _run(study: Study, strategies: Mapping[str, Strategy], recorder: Recorder) -
         study.sections[name] = section = strategy.train()
         model = study.save_model()
         federation.begin(name, "evaluation")
-        evaluation = strategy.evaluate_study(section)
-        study.metrics = study.metrics.with_task(name, evaluation)
+        study.metrics = study.metrics.with_task(name, strategy.evaluate_study(section))
 
     log = federation.log
     if log.unrecorded and not study.settings.start_from:

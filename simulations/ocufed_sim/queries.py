@@ -14,7 +14,7 @@ from ocufed_server.census import Census, take_census
 from ocufed_server.compare import Comparison, compare_models, find_model, load_pair
 from ocufed_server.forecast.progress import study_modality
 from ocufed_server.results.metrics import Metrics
-from ocufed_server.results.report_files import add_to_reports
+from ocufed_server.results.report_files import add_census, add_comparison
 from ocufed_server.study import evaluate_model
 from ocufed_sim.grid import run_apps
 from ocufed_sim.overlap import require_distinct_patients
@@ -47,7 +47,9 @@ def census(
     folders: Sequence[Path], settings: StudySettings, out: Path, experiment: str = DEFAULT
 ) -> Census:
     job = partial(take_census, settings=settings)
-    return _run(folders, out, study_modality(settings), job, settings.as_experiment(experiment))
+    found = _run(folders, out, study_modality(settings), job, settings.as_experiment(experiment))
+    add_census(found, experiment_folder(out, experiment))
+    return found
 
 
 def compare(
@@ -62,7 +64,7 @@ def compare(
     modality = load_pair(files)[0].metadata.architecture.modality
     job = partial(compare_models, first=files[0], second=files[1])
     comparison = _run(folders, out, modality, job, settings.as_experiment(experiment))
-    add_to_reports(comparison, out)
+    add_comparison(comparison, out)
     return comparison
 
 

@@ -106,7 +106,7 @@ def _fingerprint(sites: Mapping[str, Responder], settings: StudySettings) -> str
     """Hash all that decides the model, and append one line for each increment."""
     free: dict[str, Any] = {"screening": {"increments", "accept", "tolerance", "class_tolerance"}}
     free |= {"description": True, "external_sites": True, "leave_one_site_out": True}
-    free["forecast"] = {"subgroups"}
+    free["forecast"] = {"subgroups", "covariates", "endpoint", "horizons"}
     sites = {name: site for name, site in sites.items() if name not in settings.external_sites}
     digest = hashlib.sha256(settings.model_dump_json(exclude=free).encode())
     losses = [Path(getfile(import_plugin("loss", name))) for name in settings.forecast.own_losses]

@@ -142,7 +142,6 @@ def test_each_figure_is_saved_with_its_numbers(finished_study, tmp_path):
     _, pooled, *_ = csv.reader(min(folder.glob("*ranking*.csv")).read_text().splitlines())
     of = metrics.forecast.pooled
     assert [*map(float, pooled[1:])] == [of.cindex, *of.intervals.cindex]
-    assert "Patients,85,25,30,30" in min(folder.glob("*the-cohort.csv")).read_text()
 
     (tmp_path / "report-figures").mkdir()
     for name in ("99-gone.svg", "mine.svg"):

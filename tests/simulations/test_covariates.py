@@ -33,6 +33,17 @@ def test_from_the_sheets_to_the_forecasts(sites, with_stores, tmp_path, capsys):
     report = (out / "report.html").read_text()
     assert "Forecasts of atrophy" in report and "AMD" not in report + capsys.readouterr().out
 
+    model = (out / "model.safetensors").read_bytes()
+    census = notebook.census(folder, out=out, config=config)
+    assert f"Patients,{census.pooled.patients}," in min(out.glob("*/*the-cohort.csv")).read_text()
+    (earlier := tmp_path / "earlier.safetensors").write_bytes(model)
+    config.write_text(config.read_text().replace("[12, 36]", "[18, 36]"))
+    assert notebook.simulate(folder, config=config, out=out).forecast.pooled.horizons == [18, 36]
+    assert not (out / "earlier-1").exists(), "the study started again"
+    notebook.compare(folder, earlier, "default", out=out)
+    report = (out / "report.html").read_text()
+    assert "<h2>Comparisons" in report and "<h2>Census" in report
+
     def predicted(*scans, **options):
         predict_to_csv(out / "model.safetensors", scans, tmp_path / "out.csv", **options)
         return [*csv.DictReader((tmp_path / "out.csv").read_text().splitlines())]

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ocufed.errors import UserError
 from ocufed.forecast.census import MAX_VALUES, Ages, CohortCounts, Excluded, ScanExclusion
 from ocufed.forecast.requests import DescribeCohort
 from ocufed.messages import Attachments
 from ocufed.splits import Split, patient_hash
-from ocufed.terminal import note
 from ocufed_client.cohort import Cohort
 from ocufed_client.forecast.admission import admitted
 from ocufed_client.forecast.bounded_sums import usual_scanner
@@ -39,15 +37,11 @@ class CensusTaker:
         self._trained = trained
         self._cohort, self._visits, self._covariates, self._gate = cohort, visits, covariates, gate
 
-    def describe(self, request: DescribeCohort, _: Attachments) -> CohortCounts:
+    def describe(self, _: DescribeCohort, __: Attachments) -> CohortCounts:
         scans = [_visit(scan) for eye in self._cohort.eyes for scan in eye.scans]
         hashes = {patient_hash(eye.patient_id) for eye in self._cohort.eyes}
         ages, sexes = (
-            {
-                key: value
-                for key, value in self._column(column, request.strict).items()
-                if key in hashes
-            }
+            {key: value for key, value in self._covariates(column).items() if key in hashes}
             for column in ("age", "sex")
         )
         visits = self._visits
@@ -65,15 +59,6 @@ class CensusTaker:
                 "excluded": {why: counts for why, counts in excluded.items() if counts},
             }
         )
-
-    def _column(self, name: str, strict: bool) -> Mapping[float, str]:
-        try:
-            return self._covariates(name)
-        except UserError as error:
-            if strict:
-                raise
-            note(f"The study's report has no {name} for this site. {error}")
-            return {}
 
     def _is_close_to_training(self) -> bool:
         """Whether training has counted the eyes of all but a few of the census's patients.

@@ -77,7 +77,6 @@ class DescribeCohort(Request[Sums, CohortCounts]):
     """Asks each site for the `CohortCounts` of all its patients."""
 
     modality: Modality
-    strict: bool = added_later(True)  # otherwise a faulty patients.csv is passed over
 
     def scans(self) -> Modality:
         return self.modality

@@ -18,7 +18,6 @@ from ocufed.scans import PREPARATION_VERSION
 from ocufed.settings import PRESETS_EDITION, StudySettings
 from ocufed.splits import Split
 from ocufed.terminal import note, track
-from ocufed_server.census import take_census
 from ocufed_server.encoders import pretrained_encoder, tried
 from ocufed_server.forecast.agreement import has_new_site, with_checked_outcomes
 from ocufed_server.forecast.checks import with_norms, with_refusals
@@ -96,8 +95,6 @@ class ForecastStrategy(Strategy):
         model, external = Model.from_section(section), settings.external_sites
         subgroups, round = settings.forecast.subgroups, self.study.rounds
         evaluation = evaluate_with_external(federation, model, external, subgroups, round)
-        census = take_census(federation, settings, round, strict=False)
-        self.study.metrics = self.study.metrics.changed(census=census)
         if not settings.leave_one_site_out:
             return evaluation
         folder = self.study.folder

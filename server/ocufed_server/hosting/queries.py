@@ -9,12 +9,14 @@ from ocufed_server.census import Census, take_census
 from ocufed_server.compare import Comparison, compare_models, find_model, load_pair
 from ocufed_server.hosting.jobs import host
 from ocufed_server.hosting.study_folder import StudyFolder
-from ocufed_server.results.report_files import add_to_reports
+from ocufed_server.results.report_files import add_census, add_comparison
 
 
 def host_census(study: StudyFolder) -> Census:
     settings = load_settings(config=study.settings_file)
-    return _hosted(study, settings, lambda sites: take_census(sites, settings))
+    census = _hosted(study, settings, lambda sites: take_census(sites, settings))
+    add_census(census, study.results)
+    return census
 
 
 def host_comparison(study: StudyFolder, first: Path, second: Path) -> Comparison:
@@ -22,7 +24,7 @@ def host_comparison(study: StudyFolder, first: Path, second: Path) -> Comparison
     load_pair(files)  # so that a mistake shows before any site is waited for
     settings = load_settings(config=study.settings_file)
     comparison = _hosted(study, settings, lambda sites: compare_models(sites, *files))
-    add_to_reports(comparison, study.path)
+    add_comparison(comparison, study.path)
     return comparison
 
 

@@ -12,7 +12,6 @@ from ocufed.model.architecture import Architecture
 from ocufed.records import Record, added_later
 from ocufed.screening.model import IncrementReport
 from ocufed.tasks import BUILT_IN
-from ocufed_server.census import Census
 from ocufed_server.forecast.evaluation import Evaluation
 from ocufed_server.forecast.progress import Progress, RoundReport
 from ocufed_server.provenance import DataChange
@@ -75,7 +74,6 @@ class Metrics(Record):
     model: ModelFile | None = added_later(None)  # in the output of `server evaluate`
     forecast: Evaluation | None = None
     training: Training | None = None  # of the forecast
-    census: Census | None = added_later(None)
     screening: ScreeningEvaluation | None = None
     kept_aside: IncrementReport | None = None  # the increment at which the study stopped
     privacy: dict[str, SitePrivacy] = {}

@@ -1,9 +1,11 @@
 """Writes a finished report, with each of its figures as SVG and its numbers as CSV."""
 
+import datetime
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
 from ocufed.csv_text import csv_bytes
 from ocufed.experiments import file_digest
@@ -13,29 +15,47 @@ from ocufed.pages.rendering import render
 from ocufed.pages.tables import TextTable
 from ocufed.records import Record, read_record
 from ocufed.terminal import note
+from ocufed_server.census import WITHHELD, Census
 from ocufed_server.compare import Comparison
+from ocufed_server.forecast.report.figures import cohort_sizes
 from ocufed_server.results.earlier import FIGURES_FOLDER, METRICS_FILE, MODEL_FILE, REPORT_FILE
 from ocufed_server.results.metrics import Metrics
-from ocufed_server.results.report import ReportSection, report_page, task_sections
+from ocufed_server.results.report import Block, Paragraph, ReportSection, report_page, task_sections
 
-COMPARISONS_FILE = "comparisons.json"
+QUERIES_FILE = "queries.json"
 OWN_FILE = re.compile(r"\d{2,}-[a-z0-9-]*\.(svg|csv)")
 
 
-class Comparisons(Record):
-    """The comparisons that a folder's models have been in."""
+class Queries(Record):
+    """The latest census of a folder's sites, and the comparisons that its models have been in."""
 
     format_version: int = 1
+    census: Census | None = None
+    counted_on: datetime.date | None = None
     comparisons: tuple[Comparison, ...] = ()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        file = folder / QUERIES_FILE
+        return read_record(cls, file, "Move it away, and run again.") if file.is_file() else cls()
+
+    def save(self, folder: Path) -> None:
+        """Write the file, and bring a finished report up to date."""
+        write_atomically(folder / QUERIES_FILE, self.model_dump_json(indent=2).encode())
+        if (folder / METRICS_FILE).is_file():
+            metrics = Metrics.read(folder / METRICS_FILE)
+            write_atomically(folder / REPORT_FILE, finished_report(folder, metrics))
+            write_figures(folder, metrics)
+            note(f"This is now in {folder / REPORT_FILE} too.")
 
 
 def finished_report(folder: Path, metrics: Metrics) -> bytes:
-    return report_page(metrics, more=_comparison_sections(folder))
+    return report_page(metrics, more=[_queries_section(folder)])
 
 
 def write_figures(folder: Path, metrics: Metrics) -> None:
     """Replace the figures' files. They are numbered in the order of the page."""
-    sections, files = [*task_sections(metrics), *_comparison_sections(folder)], {}
+    sections, files = [*task_sections(metrics), *_queries_section(folder)], {}
     for number, figure in enumerate(_figures(sections), 1):
         name = "-".join([f"{number:02d}", *re.findall("[a-z0-9]+", figure.title.lower())[:10]])[:99]
         files[f"{name}.csv"] = csv_bytes(figure.numbers())
@@ -48,19 +68,20 @@ def write_figures(folder: Path, metrics: Metrics) -> None:
         write_atomically(folder / FIGURES_FOLDER / name, content, durable=False)
 
 
-def add_to_reports(comparison: Comparison, study: Path) -> None:
+def add_census(census: Census, folder: Path) -> None:
+    """Keep a census for the report. A study takes none itself, since a census is a release."""
+    Queries.read(folder).changed(census=census, counted_on=datetime.date.today()).save(folder)
+
+
+def add_comparison(comparison: Comparison, study: Path) -> None:
     """Add a comparison to the report of each of its models that is a result within `study`."""
     for model in {Path(each.file) for each in (comparison.first, comparison.second)}:
         folder, is_own = model.parent, model.resolve().is_relative_to(study.resolve())
         if not (is_own and model.name == MODEL_FILE and (folder / METRICS_FILE).is_file()):
             continue
-        others = [each for each in _stored(folder) if _pair(each) != _pair(comparison)]
-        stored = Comparisons(comparisons=(*others, comparison)).model_dump_json(indent=2)
-        write_atomically(folder / COMPARISONS_FILE, stored.encode())
-        metrics = Metrics.read(folder / METRICS_FILE)
-        write_atomically(folder / REPORT_FILE, finished_report(folder, metrics))
-        write_figures(folder, metrics)
-        note(f"The comparison is now in {folder / REPORT_FILE}.")
+        queries = Queries.read(folder)
+        others = [each for each in queries.comparisons if _pair(each) != _pair(comparison)]
+        queries.changed(comparisons=(*others, comparison)).save(folder)
 
 
 def _figures(sections: Sequence[ReportSection]) -> Iterator[Chart | Forest | TextTable]:
@@ -71,18 +92,20 @@ def _figures(sections: Sequence[ReportSection]) -> Iterator[Chart | Forest | Tex
             yield block
 
 
-def _comparison_sections(folder: Path) -> list[ReportSection]:
-    """Show the comparisons of the folder's present model."""
-    stored = _stored(folder)
-    digest = file_digest(folder / MODEL_FILE) if stored else None
-    blocks = [block for each in stored if digest in _pair(each) for block in each.blocks()]
-    return [ReportSection({"Comparisons with other models": blocks})] if blocks else []
-
-
-def _stored(folder: Path) -> tuple[Comparison, ...]:
-    if not (file := folder / COMPARISONS_FILE).is_file():
-        return ()
-    return read_record(Comparisons, file, "Move it away, and run again.").comparisons
+def _queries_section(folder: Path) -> ReportSection:
+    """Show the census, and the comparisons of the folder's present model."""
+    queries, blocks = Queries.read(folder), dict[str, list[Block]]()
+    if census := queries.census:
+        counted = f"These are all of the hospitals' patients, as counted on {queries.counted_on}."
+        blocks["Census"] = [
+            Paragraph(f"{counted} {WITHHELD}"),
+            cohort_sizes(census),
+            *census.tables(),
+        ]
+    digest = file_digest(folder / MODEL_FILE) if queries.comparisons else None
+    if own := [block for e in queries.comparisons if digest in _pair(e) for block in e.blocks()]:
+        blocks["Comparisons with other models"] = own
+    return ReportSection(blocks)
 
 
 def _pair(comparison: Comparison) -> set[str]:

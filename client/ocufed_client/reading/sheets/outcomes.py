@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from ocufed.errors import UserError
@@ -23,8 +23,12 @@ FEW_ROWS = 10  # this many rows without scans don't suggest that the ids were re
 class Outcome:
     converted: bool
     date: datetime.date  # of the conversion, the competing event, or else the last visit
-    # Whether an event that rules conversion out came first. A site's data version hashes the repr.
-    competing: bool = field(default=False, repr=False)
+    competing: bool = False  # whether an event that rules conversion out came first
+
+    def __repr__(self) -> str:
+        """Changes of data are found by a hash of this text, so an old outcome keeps its own."""
+        competing = ", competing=True" * self.competing
+        return f"Outcome(converted={self.converted}, date={self.date!r}{competing})"
 
 
 @dataclass(frozen=True)

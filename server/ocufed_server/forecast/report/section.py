@@ -6,7 +6,6 @@ from itertools import chain
 from ocufed.forecast.metadata import DEFAULT_ENDPOINT
 from ocufed.pages.tables import TextTable
 from ocufed.pages.wording import listed
-from ocufed_server.census import WITHHELD, Census
 from ocufed_server.forecast.enrichment import ALPHA, POWER, REDUCTION
 from ocufed_server.forecast.evaluation import Evaluation
 from ocufed_server.forecast.report import figures
@@ -96,7 +95,6 @@ def report_section(metrics: Metrics) -> ReportSection:
             "The figures in full": [Paragraph(DEFINITIONS), *_results(forecast, in_full=True)],
             "Covariates": _covariates(forecast),
             "Trial enrichment": _enrichment(forecast),
-            "Census": _census(metrics.census),
             "External validation": _external(forecast, in_full=True),
             "Subgroups": _subgroups(forecast, in_full=True),
         }
@@ -147,13 +145,6 @@ def _enrichment(forecast: Evaluation) -> Iterator[Block]:
         if trials:
             title = f"A trial of {months} months, from {ENRICHMENT_BASES[trials[0].basis]}"
             yield TextTable(title, header, rows)
-
-
-def _census(census: Census | None) -> Iterator[Block]:
-    if census and census.pooled.patients:
-        yield Paragraph(f"These are all of the hospitals' patients. {WITHHELD}")
-        yield figures.cohort_sizes(census)
-        yield from census.tables()
 
 
 def _external(forecast: Evaluation, in_full: bool) -> Iterator[Block]:
