@@ -55,7 +55,7 @@ def finished_report(folder: Path, metrics: Metrics) -> bytes:
 
 def write_figures(folder: Path, metrics: Metrics) -> None:
     """Replace the figures' files. They are numbered in the order of the page."""
-    sections, files = [*task_sections(metrics), *_queries_section(folder)], {}
+    sections, files = [*task_sections(metrics), _queries_section(folder)], {}
     for number, figure in enumerate(_figures(sections), 1):
         name = "-".join([f"{number:02d}", *re.findall("[a-z0-9]+", figure.title.lower())[:10]])[:99]
         files[f"{name}.csv"] = csv_bytes(figure.numbers())
