@@ -20,7 +20,7 @@ from ocufed.terminal import note
 from ocufed_client.responder import Responder
 from ocufed_client.screening.collection import LabelledImage
 from ocufed_client.site import named_folder, open_site
-from ocufed_server.forecast.progress import settings_to_resume, study_modality
+from ocufed_server.forecast.progress import ADJUSTABLE, settings_to_resume, study_modality
 from ocufed_server.protection import PROTECTION_FILE
 from ocufed_server.provenance import RECORD_FILE, with_earlier_defaults
 from ocufed_server.results.earlier import CHECKPOINT_FILE, RESULT_FILES, VERSIONS_FOLDER
@@ -106,7 +106,7 @@ def _fingerprint(sites: Mapping[str, Responder], settings: StudySettings) -> str
     """Hash all that decides the model, and append one line for each increment."""
     free: dict[str, Any] = {"screening": {"increments", "accept", "tolerance", "class_tolerance"}}
     free |= {"description": True, "external_sites": True, "leave_one_site_out": True}
-    free["forecast"] = {"subgroups", "covariates", "endpoint", "horizons"}
+    free["forecast"] = {*ADJUSTABLE} - {"rounds"}
     sites = {name: site for name, site in sites.items() if name not in settings.external_sites}
     digest = hashlib.sha256(settings.model_dump_json(exclude=free).encode())
     losses = [Path(getfile(import_plugin("loss", name))) for name in settings.forecast.own_losses]
