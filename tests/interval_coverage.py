@@ -11,7 +11,7 @@ import numpy as np
 from ocufed.forecast.calibration import calibrate
 from ocufed.forecast.calibration_fit import FITTED
 from ocufed.forecast.evaluation import BY_HORIZON
-from ocufed.forecast.requests import Tabulate
+from ocufed.forecast.evaluation_requests import Tabulate
 from ocufed.forecast.tables import TRAINING_BINS
 from ocufed.forecast.time import HORIZONS
 from ocufed.splits import Split

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any, Literal
 
 from ocufed.errors import UserError
+from ocufed.forecast import evaluation_requests, private_requests
 from ocufed.forecast import requests as forecast
 from ocufed.forecast.config import ForecastConfig
 from ocufed.messages import DeliverModel, ReportPrivacy, Request
@@ -44,7 +45,7 @@ class Task:
 BUILT_IN = {
     "forecast": Task(
         settings=ForecastConfig,
-        requests=forecast.REQUESTS,
+        requests=forecast.REQUESTS + private_requests.REQUESTS + evaluation_requests.REQUESTS,
         client="ocufed_client.forecast.client:ForecastClient",
         strategy="ocufed_server.forecast.strategy:ForecastStrategy",
     ),

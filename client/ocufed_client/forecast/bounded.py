@@ -13,23 +13,24 @@ from typing import Any
 import numpy as np
 
 from ocufed.forecast.evaluation import ForecastMetrics, beyond_follow_up, fitted_names, names
+from ocufed.forecast.evaluation_requests import EvaluationRequest, ScoreExternally
 from ocufed.forecast.metadata import Adjustment
 from ocufed.forecast.model import hyperplane
+from ocufed.forecast.private_requests import (
+    EventCounts,
+    Gradients,
+    MeasureSpread,
+    Spread,
+    SumGradients,
+    SumOutcomes,
+)
 from ocufed.forecast.requests import (
     Adjust,
     Adjustments,
     Census,
-    EvaluationRequest,
-    EventCounts,
     FitCovariates,
-    Gradients,
-    MeasureSpread,
     NetworkRequest,
     Regression,
-    ScoreExternally,
-    Spread,
-    SumGradients,
-    SumOutcomes,
     TakeCensus,
 )
 from ocufed.forecast.time import HORIZONS

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from ocufed.forecast.calibration import Calibration, Curves
 from ocufed.forecast.evaluation import measure
 from ocufed.forecast.metadata import ANY_SCANNER
-from ocufed.forecast.requests import EVENTS_SUM, SCANS_SUM, STANDARD_SCORES, EventCounts
+from ocufed.forecast.private_requests import EVENTS_SUM, SCANS_SUM, STANDARD_SCORES, EventCounts
 from ocufed.forecast.tables import Bins, Table
 from ocufed.forecast.time import DAYS_A_MONTH, HORIZONS, SPAN_DAYS
 from ocufed.messages import Array

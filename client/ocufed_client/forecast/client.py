@@ -4,24 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from ocufed.forecast.requests import (
+from ocufed.forecast.evaluation_requests import (
     Adaptation,
+    DescribeAdaptation,
+    ScoreExternally,
+    ScorePrivately,
+)
+from ocufed.forecast.private_requests import MeasureSpread, SumGradients, SumOutcomes
+from ocufed.forecast.requests import (
     Adjust,
     Adjustments,
-    DescribeAdaptation,
     DescribeCohort,
     DescribeRefusals,
     FitCovariates,
     Guard,
-    MeasureSpread,
     NetworkRequest,
     RankOutcomes,
-    ScoreExternally,
-    ScorePrivately,
-    SumGradients,
     SumMoments,
     SumNorms,
-    SumOutcomes,
     TakeCensus,
     Train,
     Validate,

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ocufed.forecast.calibration import Calibration
+from ocufed.forecast.evaluation_requests import CURVE_EDGES, CURVE_MONTHS, CurveSteps
 from ocufed.forecast.metrics import auroc, kaplan_meier, observed_rate
-from ocufed.forecast.requests import CURVE_EDGES, CURVE_MONTHS, CurveSteps
 from ocufed.forecast.tables import FINE_MONTHS, Bins
 from ocufed.forecast.tallies import Layout
 from ocufed.messages import Array

@@ -7,9 +7,7 @@ import numpy as np
 
 from ocufed.forecast.calibration_fit import SHAPE, Derivatives
 from ocufed.forecast.evaluation import ForecastMetrics
-from ocufed.forecast.metadata import ForecastMetadata
-from ocufed.forecast.metrics import concordance_index
-from ocufed.forecast.requests import (
+from ocufed.forecast.evaluation_requests import (
     MAX_SUBGROUPS,
     Adaptation,
     CurveSteps,
@@ -24,6 +22,8 @@ from ocufed.forecast.requests import (
     Subgroups,
     Tabulate,
 )
+from ocufed.forecast.metadata import ForecastMetadata
+from ocufed.forecast.metrics import concordance_index
 from ocufed.forecast.tables import TRAINING_BINS
 from ocufed.forecast.tallies import Overview, Tallies
 from ocufed.messages import Array, Attachments, Reply

@@ -1,28 +1,23 @@
-"""The forecast's requests, and the sums and releases that answer them.
+"""The requests that count a cohort and train the forecast, and what answers them.
 
-Those about a network take the attachments `trunk` and `branch`. Outcomes that a site keeps for
-scoring alone are used only by an `EvaluationRequest`.
+Those about a network take the attachments `trunk` and `branch`.
 """
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from ocufed.forecast.calibration import RISK_GROUPS, Curves
-from ocufed.forecast.calibration_fit import LARGEST, SHAPE, Derivatives
+from ocufed.forecast.calibration import Curves
 from ocufed.forecast.census import CohortCounts
 from ocufed.forecast.config import MAX_PAIRS, LossWeights, OwnLosses
 from ocufed.forecast.covariates import CovariateModel, Description
-from ocufed.forecast.evaluation import ForecastMetrics
-from ocufed.forecast.metadata import Adjustment, ForecastMetadata
+from ocufed.forecast.metadata import Adjustment
 from ocufed.forecast.norms import MEASURES, SIZE, NormSums
 from ocufed.forecast.refusals import Refusals
 from ocufed.forecast.tables import TRAINING_BINS
-from ocufed.forecast.tallies import Layout, Overview, Tallies, Weighting
-from ocufed.forecast.time import HORIZONS, MAX_HORIZONS, MAX_MONTHS, Horizons
+from ocufed.forecast.time import HORIZONS, MAX_MONTHS, Horizons
 from ocufed.messages import Array, Attachments, Release, Request, Sums
 from ocufed.model.architecture import Architecture
 from ocufed.optimisation import MAX_STEPS, Optimiser, Weight
@@ -33,13 +28,6 @@ from ocufed.splits import Split
 
 NONE = np.array(0)
 ALARMS = ("collapsed", "lost the order of visits")
-# A score less the scanner's median, over the typical distance from that median.
-STANDARD_SCORES = np.arange(-3.0, 7)
-# The bound on one patient's counts, and their share of the cost: by score, and of conversions.
-SCANS_SUM, EVENTS_SUM = (8, 0.15), (3, 0.55)
-CURVE_EDGES = 48  # of the score, at which a site may end a step of a curve
-MAX_SUBGROUPS = 50  # of one column
-CURVE_MONTHS = np.arange(0, 121, 6)
 
 Sites = Annotated[tuple[Label, ...], Field(max_length=1000)]
 
@@ -300,209 +288,6 @@ class DescribeRefusals(Request[Sums, Refusals]):
         return Sums()
 
 
-class EvaluationRequest[S: Sums, R: Release](Request[S, R]):
-    """A request about patients with outcomes, including those kept only for scoring."""
-
-    metadata: ForecastMetadata
-    part: Literal["test", "all"] = "test"
-    subgroup: tuple[Label, Label] | None = added_later(None)  # a column, and one of its values
-
-    def scans(self) -> Modality:
-        return self.metadata.architecture.modality
-
-    @property
-    def covariates(self) -> CovariateModel | None:
-        return self.metadata.covariates
-
-    @property
-    def horizons(self) -> tuple[int, ...]:
-        return self.metadata.calibration.horizons
-
-
-class LocateScores(EvaluationRequest[Overview, Release]):
-    """Asks for the `Overview` from which the bins are placed."""
-
-    def zeros(self, attachments: Attachments) -> Overview:
-        none = np.zeros(len(self.horizons), np.int64)
-        return Overview(NONE, np.array(0.0), np.array(0.0), NONE, none, none)
-
-
-class Tabulate(EvaluationRequest[Tallies, ForecastMetrics]):
-    """Asks for `Tallies`. With the weighting "scans", it also asks for the site's own metrics.
-
-    It doesn't for a subgroup, or in a comparison.
-    """
-
-    layout: Layout
-    weighting: Weighting = "scans"
-    comparison: Label = added_later("")  # names two models, whose replicates share their weights
-
-    def zeros(self, attachments: Attachments) -> Tallies:
-        return Tallies.zeros(self.layout, self.weighting, self.metadata.calibration)
-
-
-class Resample(Tabulate):
-    """Asks for the replicates that give the intervals."""
-
-    weighting: Literal["replicates"] = "replicates"
-
-
-class FitCalibration(EvaluationRequest[Derivatives, Release]):
-    """Asks for the sums of one Newton step towards the calibration intercept and slope."""
-
-    layout: Layout
-    coefficients: tuple[Annotated[float, Field(ge=-LARGEST, le=LARGEST)], ...] = Field(
-        max_length=MAX_HORIZONS * math.prod(SHAPE)
-    )
-
-    def zeros(self, attachments: Attachments) -> Derivatives:
-        return Derivatives.zeros(len(self.horizons))
-
-
-class Subgroups(Release):
-    """The values of a column that enough of a site's patients have."""
-
-    values: tuple[Label, ...] = Field(max_length=MAX_SUBGROUPS)
-
-
-class ListSubgroups(EvaluationRequest[Sums, Subgroups]):
-    """Asks each site for the `Subgroups` of `scanner`, or of a column of its patients.csv."""
-
-    column: Label
-
-    def zeros(self, attachments: Attachments) -> Sums:
-        return Sums()
-
-
-@dataclass(frozen=True)
-class CurveSteps(Sums):
-    """Sums over steps of the curves, each of which holds enough patients of one site."""
-
-    # By horizon, and by score bin. The last three put each step in the bin of its mean score.
-    cases: Array
-    controls: Array
-    scans: Array
-    predicted: Array  # the rate, times `scans`
-    observed: Array  # likewise
-    # By risk group. The last two are estimates for each span between CURVE_MONTHS.
-    group_scans: Array
-    free: Array  # the scans that have not converted when the span begins
-    converting: Array
-
-
-class DrawCurves(EvaluationRequest[CurveSteps, Release]):
-    """Asks for the steps of the ROC, calibration and Kaplan-Meier curves."""
-
-    layout: Layout
-
-    def zeros(self, attachments: Attachments) -> CurveSteps:
-        by_score = np.zeros((5, len(self.horizons), CURVE_EDGES + 1))
-        by_time = np.zeros((2, len(RISK_GROUPS), len(CURVE_MONTHS) - 1))
-        return CurveSteps(*by_score, *(np.zeros(len(RISK_GROUPS)), *by_time))
-
-
-class Adaptation(Release):
-    """One site's metrics, each before and after label-free training."""
-
-    visit_order: tuple[Share, Share] | None  # the share of pairs whose later visit scores higher
-    forecast_12m: tuple[Share, Share]  # the mean
-    cindex: tuple[Share, Share] | None
-
-
-class DescribeAdaptation(EvaluationRequest[Sums, Adaptation]):
-    """Asks mostly unlabelled sites for an `Adaptation`. `reference` is the earlier branch."""
-
-    reference_curves: Curves
-
-    def zeros(self, attachments: Attachments) -> Sums:
-        return Sums()
-
-
-class PrivateRequest[S: Sums](NetworkRequest[S, Release]):
-    """A request for a few sums that are small enough to survive differential privacy's noise.
-
-    Sites without privacy add to them only in a study whose outcomes are all at private sites.
-    """
-
-
-@dataclass(frozen=True)
-class Gradients(Sums):
-    gradient: Array  # for w, with each patient's cut to length 1
-    variance: Array  # of the noise in each of its values
-    sites: Array
-    noised_sites: Array
-
-
-class SumGradients(PrivateRequest[Gradients]):
-    """Asks for the hyperplane's gradient of the within-eye ranking loss."""
-
-    label_free: bool
-    share: float = Field(gt=0, le=1)  # of what is left of the budget for training
-
-    def zeros(self, attachments: Attachments) -> Gradients:
-        return Gradients(np.zeros(self.architecture.features), np.array(0.0), NONE, NONE)
-
-
-@dataclass(frozen=True)
-class Spread(Sums):
-    distance: Array  # a site's median distance of a score from its scanner's median
-    sites: Array
-
-
-class MeasureSpread(PrivateRequest[Spread]):
-    """Asks how widely the scores spread, which sets the scale of `SumOutcomes`."""
-
-    def zeros(self, attachments: Attachments) -> Spread:
-        return Spread(np.array(0.0), NONE)
-
-
-@dataclass(frozen=True)
-class EventCounts(Sums):
-    """Counts of scans, follow-up and conversions. Noise may make any of them negative."""
-
-    unconverted: Array  # by the nearest of STANDARD_SCORES
-    exposure: Array  # in each span up to one of `ends`: the shares of it that scans are followed
-    events: Array  # in each of those spans
-    event_scores: Array  # the standard scores of those scans, summed
-    sites: Array
-    # Of the noise in each count of `unconverted`. Earlier releases were stored without it.
-    variance: Array = field(default_factory=lambda: np.array(0.0))
-
-
-class SumOutcomes(PrivateRequest[EventCounts]):
-    """Asks for the counts that calibrate a model under differential privacy."""
-
-    spread: float = Field(ge=1e-3, le=1000)
-    horizons: Horizons = added_later(HORIZONS)
-
-    @property
-    def ends(self) -> tuple[int, ...]:
-        """Of the spans, which last a year at most. More early ones would drown in the noise."""
-        later = {*self.horizons, *range(0, max(self.horizons), 12)}
-        return *HORIZONS, *sorted(months for months in later if months > max(HORIZONS))
-
-    def zeros(self, attachments: Attachments) -> EventCounts:
-        spans = np.zeros(len(self.ends))
-        return EventCounts(np.zeros(len(STANDARD_SCORES)), spans, spans, np.zeros(1), NONE)
-
-
-class ScorePrivately(EvaluationRequest[Sums, ForecastMetrics]):
-    """Asks each private site for its own noised metrics. Its patients are in no pooled metric."""
-
-    def zeros(self, attachments: Attachments) -> Sums:
-        return Sums()
-
-
-class ScoreExternally(EvaluationRequest[Sums, ForecastMetrics]):
-    """Asks each of `sites`, which the model has never seen, for its metrics on all its patients."""
-
-    part: Literal["all"] = "all"
-    sites: Sites
-
-    def zeros(self, attachments: Attachments) -> Sums:
-        return Sums()
-
-
 REQUESTS = (
     TakeCensus,
     DescribeCohort,
@@ -516,16 +301,4 @@ REQUESTS = (
     RankOutcomes,
     SumNorms,
     DescribeRefusals,
-    LocateScores,
-    Tabulate,
-    Resample,
-    FitCalibration,
-    ListSubgroups,
-    DrawCurves,
-    DescribeAdaptation,
-    SumGradients,
-    MeasureSpread,
-    SumOutcomes,
-    ScorePrivately,
-    ScoreExternally,
 )

@@ -8,8 +8,8 @@ import numpy as np
 
 from ocufed.errors import UserError
 from ocufed.forecast.evaluation import critical_value, names, standard_errors
+from ocufed.forecast.evaluation_requests import Resample, Tabulate
 from ocufed.forecast.model import Model
-from ocufed.forecast.requests import Resample, Tabulate
 from ocufed.messages import Federation, digest
 from ocufed.records import Record
 from ocufed.splits import Split

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logit
 
 from ocufed.forecast.calibration import Calibration
-from ocufed.forecast.requests import CURVE_EDGES, CurveSteps
+from ocufed.forecast.evaluation_requests import CURVE_EDGES, CurveSteps
 from ocufed.forecast.tallies import Layout
 from ocufed.messages import Array
 from ocufed.records import Record

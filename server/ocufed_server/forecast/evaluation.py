@@ -11,13 +11,8 @@ from scipy.special import ndtr, ndtri
 from ocufed.forecast.calibration import RISK_GROUPS
 from ocufed.forecast.covariates import Effect
 from ocufed.forecast.evaluation import ForecastMetrics
+from ocufed.forecast.evaluation_requests import CURVE_MONTHS, CurveSteps, DrawCurves, ScorePrivately
 from ocufed.forecast.model import Model
-from ocufed.forecast.requests import (
-    CURVE_MONTHS,
-    CurveSteps,
-    DrawCurves,
-    ScorePrivately,
-)
 from ocufed.forecast.time import main_horizon
 from ocufed.messages import Array, Federation
 from ocufed.records import Record

@@ -7,8 +7,8 @@ from pathlib import Path
 from ocufed.errors import UserError
 from ocufed.files import write_atomically
 from ocufed.forecast.evaluation import ForecastMetrics
+from ocufed.forecast.evaluation_requests import ScoreExternally
 from ocufed.forecast.model import Model
-from ocufed.forecast.requests import ScoreExternally
 from ocufed.messages import Federation
 from ocufed.terminal import note
 from ocufed_server.forecast.evaluation import TOO_FEW, Evaluation, evaluate

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ocufed.forecast.calibration import Calibration, calibrate
+from ocufed.forecast.evaluation_requests import DescribeAdaptation
 from ocufed.forecast.metadata import ForecastMetadata
-from ocufed.forecast.requests import Adjust, DescribeAdaptation, Validate
+from ocufed.forecast.requests import Adjust, Validate
 from ocufed.forecast.tables import TRAINING_BINS, Table
 from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Attachments, Federation

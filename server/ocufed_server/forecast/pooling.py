@@ -6,7 +6,13 @@ from typing import Any
 
 from ocufed.forecast.calibration_fit import Derivatives, fit_calibration
 from ocufed.forecast.evaluation import ForecastMetrics, summarise
-from ocufed.forecast.requests import FitCalibration, ListSubgroups, LocateScores, Resample, Tabulate
+from ocufed.forecast.evaluation_requests import (
+    FitCalibration,
+    ListSubgroups,
+    LocateScores,
+    Resample,
+    Tabulate,
+)
 from ocufed.forecast.tallies import Layout
 from ocufed.messages import Array, Attachments, Federation
 

@@ -14,7 +14,7 @@ from ocufed.errors import UserError
 from ocufed.forecast.calibration import Calibration, calibrate
 from ocufed.forecast.drusen import DRUSEN_MEASURES
 from ocufed.forecast.model import hyperplane
-from ocufed.forecast.requests import (
+from ocufed.forecast.private_requests import (
     EVENTS_SUM,
     SCANS_SUM,
     STANDARD_SCORES,

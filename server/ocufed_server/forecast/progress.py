@@ -12,9 +12,10 @@ from ocufed.errors import UserError
 from ocufed.experiments import file_digest
 from ocufed.files import write_atomically
 from ocufed.forecast.calibration import Calibration
+from ocufed.forecast.evaluation_requests import Adaptation
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.forecast.refusals import Refusals
-from ocufed.forecast.requests import Adaptation, Agreement
+from ocufed.forecast.requests import Agreement
 from ocufed.messages import Array, Attachments, Total
 from ocufed.model.architecture import Architecture
 from ocufed.model.file import Section, read_sections

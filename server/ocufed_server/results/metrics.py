@@ -5,9 +5,10 @@ from typing import Any, Self
 
 from ocufed.errors import UserError
 from ocufed.experiments import file_digest
+from ocufed.forecast.evaluation_requests import Adaptation
 from ocufed.forecast.metadata import Adjustment
 from ocufed.forecast.refusals import Refusals
-from ocufed.forecast.requests import Adaptation, Agreement
+from ocufed.forecast.requests import Agreement
 from ocufed.model.architecture import Architecture
 from ocufed.records import Record, added_later
 from ocufed.screening.model import IncrementReport

@@ -9,7 +9,8 @@ from statsmodels.stats.proportion import samplesize_proportions_2indep_onetail
 
 from ocufed.errors import UserError
 from ocufed.forecast.covariates import Description
-from ocufed.forecast.requests import DescribeCovariate, LocateScores
+from ocufed.forecast.evaluation_requests import LocateScores
+from ocufed.forecast.requests import DescribeCovariate
 from ocufed.forecast.time import DAYS_A_MONTH
 from ocufed.settings import load_settings
 from ocufed.splits import Split

@@ -4,7 +4,7 @@ from lifelines import KaplanMeierFitter
 
 from ocufed.forecast.calibration import fit_curves
 from ocufed.forecast.metrics import observed_rate
-from ocufed.forecast.requests import EventCounts
+from ocufed.forecast.private_requests import EventCounts
 from ocufed_client.forecast.bounded_sums import sum_outcomes
 from ocufed_client.forecast.scores import Scored
 from ocufed_client.privacy.gaussian import Mechanism
