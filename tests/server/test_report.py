@@ -8,7 +8,8 @@ import pytest
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.results.report import report_page
 from ocufed_server.results.report_files import write_figures
-from tests.browser import DESKTOP, PHONE, cut_off, opened
+from tests.browser import DESKTOP, PHONE, opened
+from tests.reports import said
 
 
 @pytest.mark.parametrize("width", [DESKTOP, PHONE])
@@ -66,16 +67,6 @@ def test_a_depth_profile_is_no_claim_of_differential_privacy(finished_study, tmp
     metrics["training"]["architecture"]["depth_profile"] = True
     (tmp_path / "report.html").write_bytes(report_page(Metrics.model_validate(metrics)))
     assert "were under differential privacy" not in (tmp_path / "report.html").read_text()
-
-
-def said(content, folder):
-    """The findings and the worries, as a browser shows them."""
-    (folder / "report.html").write_bytes(report_page(Metrics.model_validate(content)))
-    with opened(folder / "report.html", PHONE) as page:
-        page.set_viewport_size({"width": 680, "height": 800})  # the text of an A4 page
-        page.emulate_media(media="print")
-        assert not cut_off(page)
-        return page.inner_text("#findings"), page.inner_text("#worries")
 
 
 def test_the_findings_agree_with_the_figures(finished_study, tmp_path):

@@ -1,32 +1,29 @@
 """Screening's section of the report."""
 
+from collections.abc import Iterator
 from statistics import fmean
 
 from ocufed.pages.tables import TextTable, number
+from ocufed.pages.wording import listed
 from ocufed.screening.metrics import ScreeningMetrics
 from ocufed.screening.model import IncrementReport
 from ocufed_server.results.report import Block, ConfusionMatrix, Paragraph, ReportSection
 from ocufed_server.screening.evaluation import ScreeningEvaluation
 
+LOW_RECALL = 0.5  # under it, most of a class's images are missed
+FEW_IMAGES = 20  # of one class, with which its recall may be off by about 0.2
+MOST_SITES = 4  # that are named with their figures
+
 
 def report_section(
     screening: ScreeningEvaluation, kept_aside: IncrementReport | None
 ) -> ReportSection:
-    warnings = [
-        f"Version {each.version} was accepted although {each.damage}."
-        for each in screening.increments
-        if each.damage
-    ]
-    if kept_aside:
-        warnings.insert(
-            0, f"Adding {', '.join(kept_aside.added)} was kept aside: {kept_aside.damage}."
-        )
+    found, warnings = [" ".join(findings(screening))], [*worries(screening, kept_aside)]
     means = (
         "The accuracy counts images; the rest weigh every class the same. Recall is sensitivity."
     )
     notes = [Paragraph(each, "note") for each in screening_reasons(screening)]
     blocks: list[Block] = [
-        *(Paragraph(each, "warning") for each in warnings),
         overview(screening),
         Paragraph(means, "note"),
         *notes,
@@ -42,8 +39,62 @@ def report_section(
     return ReportSection(
         {"Screening": blocks},
         {f"Screening, version {screening.version}": purpose},
-        terminal=[by_class(screening), overview(screening), *notes],
+        warnings,
+        [by_class(screening), overview(screening), *notes, *map(Paragraph, found + warnings)],
+        found,
     )
+
+
+def findings(screening: ScreeningEvaluation) -> Iterator[str]:
+    """The sentences with which the report opens."""
+    pooled, classes = screening.pooled, screening.classes
+    yield f"The screening model tells {len(classes)} classes of image apart: {listed(classes)}."
+    own = {n: of.macro_recall for n, of in screening.sites.items() if of.macro_recall is not None}
+    if pooled.macro_recall is None and not own:
+        yield "No hospital could test it, so nothing is known of how often it is right."
+        return
+    yield (
+        "A class's recall is the share of its images that the model names correctly. The macro "
+        f"recall is the mean over the classes, and guessing gives {1 / len(classes):.2f}."
+    )
+    if pooled.macro_recall is not None:
+        images = f"{number(pooled.images, '{:,}')} images of patients that it never saw"
+        yield f"On {images}, the macro recall is {pooled.macro_recall:.2f}."
+        name, weakest = min(pooled.classes.items(), key=lambda each: each[1].sensitivity)
+        if weakest.sensitivity < pooled.macro_recall - 1e-9:
+            yield f"The weakest class is {name}, with a recall of {weakest.sensitivity:.2f}."
+    if len(own) > MOST_SITES:
+        low, high = min(own.values()), max(own.values())
+        yield f"At single hospitals, the macro recall runs from {low:.2f} to {high:.2f}."
+    elif len(own) > 1 or (own and pooled.macro_recall is None):
+        by_site = listed([f"{recall:.2f} at {name}" for name, recall in own.items()])
+        yield f"Over each hospital's own classes, the macro recall is {by_site}."
+    if withheld := [name for name in screening.sites if name not in own]:
+        yield f"The figures of {listed(withheld)} are withheld, to protect the patients there."
+
+
+def worries(screening: ScreeningEvaluation, kept_aside: IncrementReport | None) -> Iterator[str]:
+    """What the increments and the test patients' figures give cause to doubt."""
+    if kept_aside:
+        yield (
+            f"Adding {listed(kept_aside.added)} to screening did damage: {kept_aside.damage}. "
+            f"That model was kept aside, and the figures are those of version {screening.version}."
+        )
+    for each in screening.increments:
+        if each.damage:
+            yield f"Adding {listed(each.added)} to screening was accepted although {each.damage}."
+    if all(of.macro_recall is None for _, of in _named_metrics(screening)):
+        yield "The screening model is untested. Don't rely on its classes."
+        return
+    tested = screening.pooled.classes
+    if not tested:
+        yield "Screening has no pooled figures, so the recall of each class is unknown."
+    elif untested := [name for name in screening.classes if name not in tested]:
+        yield f"Screening has no pooled figure for {listed(untested)}, for want of test patients."
+    if missed := [name for name, of in tested.items() if of.sensitivity < LOW_RECALL]:
+        yield f"Screening misses most images of {listed(missed)}."
+    if rough := [name for name, of in tested.items() if of.images < FEW_IMAGES]:
+        yield f"The recall of {listed(rough)} is rough, with under {FEW_IMAGES} test images each."
 
 
 def overview(screening: ScreeningEvaluation) -> TextTable:

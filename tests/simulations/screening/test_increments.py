@@ -30,6 +30,7 @@ from ocufed_sim.simulation import open_sites, simulate
 from ocufed_sim.synthetic.dicom import write_volume
 from ocufed_sim.synthetic.scanners import SCANNERS
 from tests.cohorts import SMALL_ENCODER
+from tests.reports import said
 
 FIRST = "[oct/normal, oct/drusen], [oct/dme]"
 
@@ -93,6 +94,49 @@ def test_a_site_with_only_the_new_class_teaches_it(finished):
     assert all((first[name] == second[name]).all() for name in first if name.startswith("trunk."))
     assert not [name for name in second if name.startswith("screening.encoder")]
     assert "Confusion matrix" in (finished.folder / "report.html").read_text()
+
+
+def test_the_findings_agree_with_the_figures(finished, tmp_path):
+    findings, worries = said(finished.metrics, tmp_path)
+    pooled, sites = (finished.metrics["screening"][key] for key in ("pooled", "sites"))
+    assert "3 classes of image apart: oct/normal, oct/drusen and oct/dme" in findings
+    assert f"On {pooled['images']} images" in findings
+    assert f"the macro recall is {pooled['macro_recall']:.2f}." in findings
+    for name, of in sites.items():
+        assert (name in findings.partition("The figures of")[2]) == (of["macro_recall"] is None)
+    for name, of in pooled["classes"].items():
+        assert (name in worries) == (of["images"] < 20)
+
+
+def test_screening_that_went_badly_says_so(finished, tmp_path):
+    content = finished.metrics
+    screening, damage = content["screening"], "the recall of oct/drusen fell from 0.90 to 0.30"
+    screening["increments"][1]["damage"] = damage
+    content["kept_aside"] = screening["increments"][1] | {"version": 3, "added": ["oct/cnv"]}
+    screening["pooled"]["classes"]["oct/drusen"]["sensitivity"] = 0.25
+    screening["pooled"]["classes"].pop("oct/dme", None)
+    screening["sites"] = {
+        "north": {"macro_recall": 0.6},
+        "south": {"macro_recall": 0.7},
+        "east": {},
+    }
+    findings, worries = said(content, tmp_path)
+    assert "The weakest class is oct/drusen, with a recall of 0.25" in findings
+    assert "0.60 at north and 0.70 at south. The figures of east are withheld" in findings
+    for worry in (
+        f"Adding oct/cnv to screening did damage: {damage}",
+        f"Adding oct/dme to screening was accepted although {damage}",
+        "misses most images of oct/drusen.",
+        "no pooled figure for oct/dme",
+    ):
+        assert worry in worries
+
+    screening["pooled"] = {}
+    findings, worries = said(content, tmp_path)
+    assert "0.60 at north" in findings and "no pooled figures" in worries
+    screening["sites"] = {}
+    findings, worries = said(content, tmp_path)
+    assert "No hospital could test it" in findings and "untested" in worries
 
 
 def test_without_a_frozen_encoder_the_studys_own_is_fine_tuned(study, tmp_path):
