@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 # Raised whenever a message changes. Releases that state no protocol have protocol 1.
-PROTOCOL = 3
+PROTOCOL = 4
 VERSION = f"{version('ocufed')} (protocol {PROTOCOL})"
 STATED = re.compile(r"(?P<release>\d[\w.+]{0,30})(?: \(protocol (?P<protocol>\d{1,6})\))?", re.A)
 LIBRARIES = ("flwr", "torch", "timm", "numpy")

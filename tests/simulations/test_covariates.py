@@ -44,6 +44,11 @@ def test_from_the_sheets_to_the_forecasts(sites, with_stores, tmp_path, capsys):
     report = (out / "report.html").read_text()
     assert "<h2>Comparisons" in report and "<h2>Census" in report
 
+    sheet = folder / "patients.csv"
+    sheet.write_text(sheet.read_text().replace(",8", ",9"))
+    again = notebook.simulate(folder, config=config, out=out).forecast
+    assert again.covariates.effects != forecast.covariates.effects
+
     def predicted(*scans, **options):
         predict_to_csv(out / "model.safetensors", scans, tmp_path / "out.csv", **options)
         return [*csv.DictReader((tmp_path / "out.csv").read_text().splitlines())]

@@ -39,7 +39,8 @@ class CovariateAnswers:
         name = f"census, {request.name}"
         kept = self._gate.admit(name, hashes, texts, request.split, "development")
         by_hash = {str(each): values[each] for each in hashes[kept].tolist()}
-        return describe(request.name, by_hash, self._gate.policy.least)
+        found = describe(request.name, by_hash, self._gate.policy.least)
+        return found and found.changed(label=self._gate.label(by_hash.items()))
 
     def fit(self, request: FitCovariates, weights: Attachments) -> Regression | None:
         visits, policy = self._visits, self._gate.policy

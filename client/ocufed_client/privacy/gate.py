@@ -27,6 +27,7 @@ from ocufed_client.privacy.exact import (
 )
 from ocufed_client.privacy.gaussian import Mechanism, by_patient
 from ocufed_client.privacy.groups import POSITIONS, Groups, name_records, patient_key
+from ocufed_client.privacy.labels import label_of
 from ocufed_client.privacy.settings import DEFAULT_POLICY, Policy
 
 log = logging.getLogger(__name__)
@@ -178,6 +179,10 @@ class Gate:
         """The share of the task's budget that the patients of `part` have left."""
         self._is_budgeted = True
         return self._budget.left(split, part) if self._budget else 1
+
+    def label(self, records: Iterable[object]) -> str:
+        """Return a text that changes when these records do. Only an exact answer may hold one."""
+        return label_of(records, self._groups.state)
 
     def _exactly(
         self, compute: Callable[[Mechanism], Arrays], purpose: str, split: Split, part: Part

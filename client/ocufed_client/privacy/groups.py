@@ -37,7 +37,7 @@ class Groups:
     """One task's history. Without a `state` folder, it is kept in memory."""
 
     def __init__(self, state: Path | None = None, task: str = "") -> None:
-        self._folder = state and state / GROUPS_FOLDER / task
+        self.state, self._folder = state, state and state / GROUPS_FOLDER / task
         self._in_memory: dict[str, History] = {}
 
     def admit(self, statistic: str, records: Mapping[str, str], least: int) -> set[str]:
@@ -81,8 +81,8 @@ class Groups:
             return self._in_memory.get(name, History())
         file = self._folder / _file_name(name)
         remedy = (
-            "Restore it from a backup: without "
-            "it, a release might differ from an earlier one by a single patient."
+            "Restore it from a backup: without it, a release might differ from an earlier one by "
+            "a single patient."
         )
         return read_record(History, file, remedy) if file.exists() else History()
 

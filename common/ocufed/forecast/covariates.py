@@ -26,6 +26,7 @@ class Description(Release):
     mean: float = Field(0, ge=-1e15, le=1e15)
     sd: float = Field(0, ge=0, le=1e15)
     levels: dict[Label, Annotated[int, Field(ge=1)]] = Field({}, max_length=MAX_LEVELS)
+    label: Label = ""  # changes when the values do, and says no more
 
 
 class Covariate(Record):

@@ -18,7 +18,7 @@ from ocufed.forecast.covariates import (
     Effect,
 )
 from ocufed.forecast.requests import DescribeCovariate, FitCovariates, Regression
-from ocufed.messages import Array, Attachments, Federation
+from ocufed.messages import Array, Attachments, Federation, Sums, Total
 from ocufed.terminal import note
 
 # Sites with differential privacy describe nothing, so these scales serve where no other site does.
@@ -87,12 +87,30 @@ def check_covariates(
         )
 
 
+def covariate_labels(
+    federation: Federation, names: Sequence[str], fields: Mapping[str, Any]
+) -> dict[str, str]:
+    """Return a text for each site that answers, which changes when its covariates do."""
+    totals = [_described(federation, name, fields) for name in sorted(names)]
+    return {
+        site: " ".join(of.releases[site].label if site in of.releases else "-" for of in totals)
+        for site in (totals[0].sites if totals else ())
+        if all(site in of.sites for of in totals)
+    }
+
+
 def _scaled(federation: Federation, name: str, fields: Mapping[str, Any]) -> Covariate | None:
+    return pooled(name, _described(federation, name, fields).releases) or USUAL.get(name)
+
+
+def _described(
+    federation: Federation, name: str, fields: Mapping[str, Any]
+) -> Total[Sums, Description]:
     modality = fields["architecture"].modality
     request = DescribeCovariate(
         round=fields["round"], split=fields["split"], modality=modality, name=name
     )
-    return pooled(name, federation.ask(request, {}).releases) or USUAL.get(name)
+    return federation.ask(request, {})
 
 
 def pooled(name: str, by_site: Mapping[str, Description]) -> Covariate | None:

@@ -13,7 +13,7 @@ from ocufed.forecast.tables import TRAINING_BINS, Table
 from ocufed.forecast.time import HORIZONS
 from ocufed.messages import Attachments, Federation
 from ocufed.terminal import note
-from ocufed_server.forecast.covariates import fit_covariates
+from ocufed_server.forecast.covariates import covariate_labels, fit_covariates
 from ocufed_server.forecast.private import private_calibration
 from ocufed_server.forecast.progress import NotTrainable, Progress, Weights, inherited_section
 
@@ -25,8 +25,16 @@ def finished(federation: Federation, progress: Progress, weights: Weights) -> Pr
     best, fields = weights.attach(weights.best), progress.request_fields()
     endpoint, horizons, names = _targets(progress)
     known = progress.metadata
+    # A private model can't be calibrated again, since its sites have spent their budgets.
+    may_refit = progress.labelled and not progress.architecture.private
+    labels = covariate_labels(federation, names, fields) if may_refit else {}
     if known and progress.labelled and not _is_for(known, horizons, names):
         known = None
+    earlier = progress.covariate_labels if known else {}
+    if changed := [site for site in labels if earlier.get(site, labels[site]) != labels[site]]:
+        note(f"The covariates have changed at {', '.join(changed)}, so they are fitted again.")
+        known = None
+    progress = progress.changed(covariate_labels=earlier | labels)
     inherited = None if progress.labelled else progress.reference.calibration
     if known or inherited:
         source = known or _first_model(progress)

@@ -106,6 +106,7 @@ class Progress(Record):
     agreement: dict[str, Agreement] = {}  # of outcomes with scans, by site
     left_out: tuple[str, ...] = ()  # the sites whose outcomes disagree
     with_outcomes: dict[str, bool] = added_later({})  # by site: whether most of its scans had them
+    covariate_labels: dict[str, str] = added_later({})  # by site, as `metadata` was fitted
 
     def trained_sites(self) -> set[str]:
         """The sites behind the rounds, the adjustments and the model in `start_from`."""

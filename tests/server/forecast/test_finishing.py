@@ -83,6 +83,29 @@ def test_covariates_can_be_added_to_a_finished_study_and_rank_better(tmp_path):
     assert joined.pooled.cindex > without + 0.005 and joined.endpoint == "atrophy"
 
 
+def test_a_finished_study_fits_its_covariates_again_only_when_a_sheet_changes(tmp_path, capsys):
+    population = replace(OLD, covariates=Covariates(missing=0))
+    plans = plans_like(SitePlan("", patients=250, population=population))
+    study, sheet = TrueStudy(tmp_path, plans, covariates=["age"]), tmp_path / "north/patients.csv"
+    first, (header, *rows) = study.metadata, sheet.read_text().splitlines()
+
+    sheet.write_text("\n".join([header, *reversed(rows)]))
+    south = study.sites.pop("south")
+    study.sites["east"] = true_site(tmp_path, replace(plans[0], name="east"))
+    assert study.finish().covariates == first.covariates
+
+    study.sites["south"] = south
+    del study.sites["east"]
+    ids, facts = zip(*(row.split(",", 1) for row in rows), strict=True)
+    slipped = map(",".join, zip(ids, np.roll(facts, 1), strict=True))
+    sheet.write_text("\n".join([header, *slipped]))
+    before, after = (each.covariates.effects[0] for each in (first, study.finish()))
+    assert after.hazard_ratio < 0.9 * before.hazard_ratio
+    assert study.metadata.calibration != first.calibration
+    study.finish()
+    assert capsys.readouterr().err.count("The covariates have changed at north,") == 1
+
+
 def test_every_figure_follows_the_horizons_and_none_is_forecast_beyond_follow_up(evaluation):
     pooled = evaluation.pooled
     assert (
