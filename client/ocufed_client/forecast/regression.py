@@ -8,7 +8,7 @@ import numpy as np
 
 from ocufed.forecast.covariates import MAX_LEVELS, Description
 from ocufed.forecast.requests import DescribeCovariate, FitCovariates, Regression
-from ocufed.forecast.tables import staying_shares
+from ocufed.forecast.tables import followed_shares, staying_shares
 from ocufed.messages import Array, Attachments
 from ocufed_client.forecast.admission import admitted
 from ocufed_client.forecast.covariates import Covariates, JoinedScorer
@@ -104,7 +104,7 @@ def _stratum(visits: Visits, rows: Array, coefficients: Array) -> tuple[Array, A
     time = np.unique(visits.days, return_inverse=True)[1]
     events, competing = np.bincount(time, visits.event), np.bincount(time, visits.competing)
     staying = staying_shares(events + competing, np.bincount(time) - events - competing)
-    followed = np.append(1, np.cumprod(staying)[:-1])[:, None]
+    followed = followed_shares(staying)[:-1, None]
     # After a competing event, a scan stays at risk with its chance of still being followed.
     stays = visits.competing[:, None] / followed[time]
 

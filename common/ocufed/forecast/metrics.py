@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ocufed.forecast.tables import Table, staying_shares
+from ocufed.forecast.tables import Table, followed_shares, staying_shares
 from ocufed.messages import Array
 
 type Factors = tuple[Array, Array]  # two vectors, whose inner product counts pairs of scans
@@ -85,8 +85,7 @@ def weighted_outcomes(table: Table, months: float) -> tuple[Array, Array]:
 def censoring_weights(table: Table) -> Array:
     """The inverse Kaplan-Meier chance of still being followed, at the start of each time bin."""
     staying = staying_shares(table.events.sum(axis=0), table.censored.sum(axis=0))
-    followed = np.append(1, np.cumprod(staying))
-    return 1 / np.maximum(followed, 1e-12)
+    return 1 / np.maximum(followed_shares(staying), 1e-12)
 
 
 def uno_pairs(table: Table, horizons: Sequence[float]) -> tuple[Factors, Factors]:

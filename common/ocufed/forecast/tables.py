@@ -116,7 +116,7 @@ class Table:
         censored = self.censored - competing
         staying = staying_shares(self.events.sum(axis=0) + competing.sum(axis=0), censored.sum(0))
         staying[np.flatnonzero((self.events + self.censored).any(axis=0))[-1] :] = 0
-        followed = np.append(1, np.cumprod(staying)[:-1])
+        followed = followed_shares(staying)[:-1]
         moved = (competing / followed.clip(1e-12)).cumsum(axis=1) * followed * (1 - staying)
         return Table(self.bins, np.stack([censored + moved, self.counts[..., 1]], axis=-1))
 
@@ -125,6 +125,11 @@ def staying_shares(events: Array, censored: Array) -> Array:
     """The share of those at risk that is not censored in each time bin. Events come first."""
     could_leave = (events + censored)[::-1].cumsum()[::-1] - events
     return 1 - censored / np.maximum(could_leave, 1e-12)
+
+
+def followed_shares(staying: Array) -> Array:
+    """The chance of still being followed at the start of each time bin, and after the last."""
+    return np.append(1, np.cumprod(staying))
 
 
 def quantiles(edges: Array | tuple[float, ...], counts: Array, shares: Array) -> Array:
