@@ -6,6 +6,14 @@ from ocufed.splits import Part, Split
 from ocufed_client.forecast.visits import Visits
 from ocufed_client.privacy.gate import Gate
 
+# Answers that could be subtracted from each other are admitted under one of these names. Sites
+# store their history by them, so they must not change.
+TRAINING_SUMS, VALIDATION, EVALUATION = "training sums", "validation", "evaluation"
+
+
+def census_of(column: str) -> str:
+    return f"census, {column}"
+
 
 def admitted(
     gate: Gate, statistic: str, visits: Visits, split: Split, part: Part, least: int | None = None

@@ -12,7 +12,7 @@ from ocufed.forecast.requests import DescribeCohort
 from ocufed.messages import Attachments
 from ocufed.splits import Split, patient_hash
 from ocufed_client.cohort import Cohort
-from ocufed_client.forecast.admission import admitted
+from ocufed_client.forecast.admission import EVALUATION, TRAINING_SUMS, admitted, census_of
 from ocufed_client.forecast.bounded_sums import usual_scanner
 from ocufed_client.forecast.covariates import Covariates
 from ocufed_client.forecast.visits import Visits
@@ -69,12 +69,12 @@ class CensusTaker:
         visits = visits[visits.labelled == visits.labelled.any()]
         own, shared = (
             admitted(self._gate, statistic, visits, Split(), "all").patients
-            for statistic in ("census, eyes", "training sums")
+            for statistic in (census_of("eyes"), TRAINING_SUMS)
         )
         return shared < own
 
     def _admit(self, name: str, hashes: Sequence[float], contents: Sequence[Any]) -> list[Any]:
-        kept = self._gate.admit(f"census, {name}", np.array(hashes), contents, Split(), "all")
+        kept = self._gate.admit(census_of(name), np.array(hashes), contents, Split(), "all")
         return [*compress(contents, kept)]
 
     def _count(self, name: str, visits: Sequence[Visit]) -> Excluded | None:
@@ -86,7 +86,7 @@ class CensusTaker:
     def _outcomes(self) -> dict[str, float | None]:
         """An evaluation counts these patients too, so they are admitted under its name."""
         at_risk = self._visits[self._visits.labelled & ~self._visits.converted]
-        if not len(visits := admitted(self._gate, "evaluation", at_risk, Split(), "all")):
+        if not len(visits := admitted(self._gate, EVALUATION, at_risk, Split(), "all")):
             return {}
         has_events = visits.converting() >= self._gate.policy.min_events
         return {

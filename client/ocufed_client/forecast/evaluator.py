@@ -27,7 +27,7 @@ from ocufed.forecast.metrics import concordance_index
 from ocufed.forecast.tables import TRAINING_BINS
 from ocufed.forecast.tallies import Overview, Tallies
 from ocufed.messages import Array, Attachments, Reply
-from ocufed_client.forecast.admission import admitted
+from ocufed_client.forecast.admission import EVALUATION, admitted
 from ocufed_client.forecast.covariates import Covariates, subgroup_of
 from ocufed_client.forecast.curves import curve_steps
 from ocufed_client.forecast.scores import Scored, Scorer
@@ -123,7 +123,7 @@ class Evaluator:
         )
 
     def _admitted(self, request: EvaluationRequest[Any, Any], visits: Visits) -> Visits:
-        return admitted(self._gate, "evaluation", visits, request.metadata.split, request.part)
+        return admitted(self._gate, EVALUATION, visits, request.metadata.split, request.part)
 
     def _scored(self, request: EvaluationRequest[Any, Any], weights: Attachments) -> Scored | None:
         """Score the admitted scans with outcomes.

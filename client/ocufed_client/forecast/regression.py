@@ -10,7 +10,7 @@ from ocufed.forecast.covariates import MAX_LEVELS, Description
 from ocufed.forecast.requests import DescribeCovariate, FitCovariates, Regression
 from ocufed.forecast.tables import followed_shares, staying_shares
 from ocufed.messages import Array, Attachments
-from ocufed_client.forecast.admission import admitted
+from ocufed_client.forecast.admission import VALIDATION, admitted, census_of
 from ocufed_client.forecast.covariates import Covariates, JoinedScorer
 from ocufed_client.forecast.visits import Visits
 from ocufed_client.privacy.gate import Gate, Handlers
@@ -36,7 +36,7 @@ class CovariateAnswers:
         values = self._covariates(request.name)
         hashes = np.intersect1d([*values], self._visits.patient_hash)
         texts = [values[each] for each in hashes.tolist()]
-        name = f"census, {request.name}"
+        name = census_of(request.name)
         kept = self._gate.admit(name, hashes, texts, request.split, "development")
         by_hash = {str(each): values[each] for each in hashes[kept].tolist()}
         found = describe(request.name, by_hash, self._gate.policy.least)
@@ -45,7 +45,7 @@ class CovariateAnswers:
     def fit(self, request: FitCovariates, weights: Attachments) -> Regression | None:
         visits, policy = self._visits, self._gate.policy
         visits = visits[visits.labelled & ~visits.converted]
-        visits = admitted(self._gate, "validation", visits, request.split, "development")
+        visits = admitted(self._gate, VALIDATION, visits, request.split, "development")
         if visits.converting() < policy.min_events:
             return None
         columns = without_rare_columns(self._scorer.columns(visits.key), visits, policy.least)

@@ -35,7 +35,7 @@ from ocufed_client.augmentation import Augmenter, PictureAugmenter
 from ocufed_client.devices import compiled, within_memory
 from ocufed_client.features import Images
 from ocufed_client.forecast import adjustment
-from ocufed_client.forecast.admission import admitted, at_least
+from ocufed_client.forecast.admission import TRAINING_SUMS, VALIDATION, admitted, at_least
 from ocufed_client.forecast.guard import count_alarms
 from ocufed_client.forecast.moments import releasable_moments
 from ocufed_client.forecast.scores import Scored, Scorer
@@ -101,7 +101,7 @@ class Trainer:
 
     def validate(self, request: Validate, weights: Attachments) -> Counts | None:
         labelled, part = self._visits[self._visits.labelled], cast(Part, request.part)
-        at_risk = partial(admitted, self._gate, "validation", labelled[~labelled.converted])
+        at_risk = partial(admitted, self._gate, VALIDATION, labelled[~labelled.converted])
         if part == "training" and not len(at_risk(request.split, "validation")):
             part = self._to_calibrate(request.split)
         if not len(unconverted := at_risk(request.split, part)):
@@ -147,7 +147,7 @@ class Trainer:
         return "all" if max(sizes) < self._policy.least else "development"
 
     def _counted(self, split: Split) -> Visits:
-        return admitted(self._gate, "training sums", self._visits, split, "training")
+        return admitted(self._gate, TRAINING_SUMS, self._visits, split, "training")
 
     def _to_train(self, split: Split) -> Visits:
         least = self._policy.min_reply_patients
