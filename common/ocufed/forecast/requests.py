@@ -61,8 +61,8 @@ class TakeCensus(Request[Census, Release]):
         return Census(NONE, NONE, NONE, NONE, NONE, NONE)
 
 
-class DescribeCohort(Request[Sums, CohortCounts]):
-    """Asks each site for the `CohortCounts` of all its patients."""
+class Describe[R: Release](Request[Sums, R]):
+    """Asks for each site's own account of its data. It runs no network, and nothing is added up."""
 
     modality: Modality
 
@@ -71,6 +71,10 @@ class DescribeCohort(Request[Sums, CohortCounts]):
 
     def zeros(self, attachments: Attachments) -> Sums:
         return Sums()
+
+
+class DescribeCohort(Describe[CohortCounts]):
+    """Asks each site for the `CohortCounts` of all its patients."""
 
 
 class NetworkRequest[S: Sums, R: Release](Request[S, R]):
@@ -172,18 +176,11 @@ class Validate(NetworkRequest[Counts, Release]):
         return Counts(np.zeros(shape), NONE, *pairs, np.zeros(MAX_MONTHS + 1, np.int64))
 
 
-class DescribeCovariate(Request[Sums, Description]):
+class DescribeCovariate(Describe[Description]):
     """Asks each site for the `Description` of one covariate among its development patients."""
 
     split: Split
-    modality: Modality
     name: Label
-
-    def scans(self) -> Modality:
-        return self.modality
-
-    def zeros(self, attachments: Attachments) -> Sums:
-        return Sums()
 
 
 @dataclass(frozen=True)
@@ -275,17 +272,10 @@ class SumNorms(NetworkRequest[NormSums, Release]):
         return NormSums(NONE, np.array(0.0), features, np.zeros((SIZE, SIZE)), measures, measures)
 
 
-class DescribeRefusals(Request[Sums, Refusals]):
+class DescribeRefusals(Describe[Refusals]):
     """Asks each site for its `Refusals`."""
 
     split: Split
-    modality: Modality
-
-    def scans(self) -> Modality:
-        return self.modality
-
-    def zeros(self, attachments: Attachments) -> Sums:
-        return Sums()
 
 
 REQUESTS = (
