@@ -5,12 +5,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, Self
 
+from ocufed.experiments import file_digest
 from ocufed.files import write_atomically
 from ocufed.messages import Attachments, Federation, Protection, Release, Request, Sums, Total
 from ocufed.records import Record, read_record
+from ocufed_server.results.earlier import PROTECTION_FILE
 from ocufed_server.subsets import Without
-
-PROTECTION_FILE = "protection.json"
 
 Phase = Literal["training", "evaluation"]
 
@@ -38,7 +38,7 @@ class ProtectionLog(Record):
     def beside(cls, model: Path) -> Self | None:
         """The log of the study that made this model file, if the file still lies in its folder."""
         log = cls.read(model.parent)
-        return log if log and log.model == hashlib.sha256(model.read_bytes()).hexdigest() else None
+        return log if log and log.model == file_digest(model) else None
 
     def with_step(self, task: str, phase: Phase, uses: dict[str, Use]) -> Self:
         return self.changed(uses=self.uses | {task: self.uses.get(task, {}) | {phase: uses}})

@@ -23,11 +23,16 @@ from ocufed.records import Record, added_later, read_record
 from ocufed.settings import PRESETS, StudySettings
 from ocufed.terminal import note
 from ocufed.versions import Software, software
-from ocufed_server.results.earlier import CHECKPOINT_FILE, MODEL_FILE, VERSIONS_FOLDER
+from ocufed_server.results.earlier import (
+    CHECKPOINT_FILE,
+    MODEL_FILE,
+    PROTECTION_FILE,
+    VERSIONS_FOLDER,
+)
 
 RECORD_FILE = "experiment.json"
 # A folder that has one of these and no record began before records were kept.
-SIGNS_OF_A_STUDY = (CHECKPOINT_FILE, VERSIONS_FOLDER, MODEL_FILE, "protection.json")
+SIGNS_OF_A_STUDY = (CHECKPOINT_FILE, VERSIONS_FOLDER, MODEL_FILE, PROTECTION_FILE)
 
 
 class DataInUse(DataVersion):

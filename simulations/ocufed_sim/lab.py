@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from ocufed.errors import UserError
-from ocufed.settings import load_settings
+from ocufed.settings import StudySettings, load_settings
 from ocufed.terminal import VersionOption, note, run_command
 from ocufed_sim.cli import Config, Out, Preset, Seed
 from ocufed_sim.screening.benchmark import screening
@@ -72,7 +72,7 @@ def paper(
     seed: Seed = None,
 ) -> None:
     """Rerun the paper's experiments, and compare federated with pooled training."""
-    settings = load_settings(preset, config, seed, default_preset="quick")
+    settings = _settings(preset, config, seed)
     from ocufed_sim.experiments.paper import run_paper
 
     run_paper(sites, settings, folds, out)
@@ -91,11 +91,10 @@ def anatomy(
     config: Config = None,
 ) -> None:
     """Measure forecasts of disease that is drawn on real healthy B-scans from two scanners."""
-    settings = load_settings(preset, config, default_preset="quick")
+    settings = _settings(preset, config)
     from ocufed_sim.experiments.anatomy import run_anatomy
 
-    group: Literal["tuning", "test"] = "tuning" if tuning else "test"
-    run_anatomy(folder, settings, seeds, patients, unseen, only or [], group, out)
+    run_anatomy(folder, settings, seeds, patients, unseen, only or [], _group(tuning), out)
 
 
 @cli.command()
@@ -111,10 +110,10 @@ def history(
 ) -> None:
     """Measure what an eye's earlier scans and its fellow eye would add, on real anatomy."""
     _require_experiments()
-    settings = load_settings(preset, config, default_preset="quick")
+    settings = _settings(preset, config)
     from ocufed_sim.experiments.history import run_history
 
-    run_history(folder, settings, seeds, patients, unseen, "tuning" if tuning else "test", out)
+    run_history(folder, settings, seeds, patients, unseen, _group(tuning), out)
 
 
 @cli.command()
@@ -125,17 +124,15 @@ def grading(
         Path | None, typer.Option(help="A model from `anatomy`. [default: one is trained]")
     ] = None,
     scans: Annotated[int, typer.Option(min=1, max=10_000, help="For each kind of damage.")] = 60,
-    tuning: Annotated[
-        bool, typer.Option("--tuning", help="Score the tuning patients, not the test patients.")
-    ] = False,
+    tuning: Tuning = False,
     preset: Preset = None,
     config: Config = None,
 ) -> None:
     """Measure which real B-scans get no forecast: clean, damaged or of another disease."""
-    settings = load_settings(preset, config, default_preset="quick")
+    settings = _settings(preset, config)
     from ocufed_sim.experiments.grading import run_grading
 
-    run_grading(folder, settings, model, "tuning" if tuning else "test", scans, out)
+    run_grading(folder, settings, model, _group(tuning), scans, out)
 
 
 @cli.command()
@@ -149,7 +146,7 @@ def adaptation(
     config: Config = None,
 ) -> None:
     """Measure forecasts at synthetic sites that have another scanner and no labels."""
-    settings = load_settings(preset, config, default_preset="quick")
+    settings = _settings(preset, config)
     from ocufed_sim.experiments.adaptation import run_adaptation
 
     run_adaptation(settings, seeds, patients, unseen, only or [], out)
@@ -183,11 +180,10 @@ def privacy(
     config: Config = None,
 ) -> None:
     """Measure forecasts under several budgets of differential privacy, and without it."""
-    settings = load_settings(preset, config, default_preset="quick")
+    settings = _settings(preset, config)
     from ocufed_sim.experiments.privacy import run_privacy
 
-    group: Literal["tuning", "test"] = "tuning" if tuning else "test"
-    run_privacy(folder, settings, seeds, patients, unseen, only or [], group, out)
+    run_privacy(folder, settings, seeds, patients, unseen, only or [], _group(tuning), out)
 
 
 @cli.command()
@@ -200,7 +196,7 @@ def membership(
     config: Config = None,
 ) -> None:
     """Measure how well the model and the updates show who trained them, with and without ε."""
-    settings = load_settings(preset, config, default_preset="quick")
+    settings = _settings(preset, config)
     from ocufed_sim.experiments.membership import run_membership
 
     run_membership(settings, folds, patients, epsilon, out)
@@ -218,6 +214,14 @@ def survival(
 
 
 cli.command()(screening)
+
+
+def _settings(preset: str | None, config: Path | None, seed: int | None = None) -> StudySettings:
+    return load_settings(preset, config, seed, default_preset="quick")
+
+
+def _group(tuning: bool) -> Literal["tuning", "test"]:
+    return "tuning" if tuning else "test"
 
 
 def _require_experiments() -> None:

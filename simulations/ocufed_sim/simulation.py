@@ -21,9 +21,13 @@ from ocufed_client.responder import Responder
 from ocufed_client.screening.collection import LabelledImage
 from ocufed_client.site import named_folder, open_site
 from ocufed_server.forecast.progress import ADJUSTABLE, settings_to_resume, study_modality
-from ocufed_server.protection import PROTECTION_FILE
 from ocufed_server.provenance import RECORD_FILE, with_earlier_defaults
-from ocufed_server.results.earlier import CHECKPOINT_FILE, RESULT_FILES, VERSIONS_FOLDER
+from ocufed_server.results.earlier import (
+    CHECKPOINT_FILE,
+    PROTECTION_FILE,
+    RESULT_FILES,
+    VERSIONS_FOLDER,
+)
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.strategy import RoundCallback
 from ocufed_server.study import run_study

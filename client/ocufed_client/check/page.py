@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from importlib.resources import files
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined
 from numpy.typing import NDArray
 
 from ocufed.files import write_atomically
 from ocufed.pages.pictures import data_address
+from ocufed.pages.rendering import render
 from ocufed_client.check.summary import Summary
 from ocufed_client.check.text import counted, headline, printable, sections
 from ocufed_client.preparing.store import ScanStore, as_picture
@@ -33,10 +32,10 @@ class Gallery:
 
 
 def write_page(site: Site, summary: Summary, store: ScanStore, collection: Collection) -> None:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters["printable"] = printable
-    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(
+    page = render(
+        __package__,
+        "page.html",
+        printable=printable,
         summary=summary,
         now=datetime.now(),
         headline=headline(summary),
@@ -47,7 +46,7 @@ def write_page(site: Site, summary: Summary, store: ScanStore, collection: Colle
         samples=_class_samples(collection),
         square=lambda image: data_address(_middle_square(collection, image)),
     )
-    write_atomically(site.page, page.encode(errors="backslashreplace"), mode=0o600)
+    write_atomically(site.page, page, mode=0o600)
 
 
 def _galleries(summary: Summary) -> list[Gallery]:

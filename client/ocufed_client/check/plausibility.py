@@ -93,8 +93,7 @@ def _odd_scans(scans: Sequence[Scan]) -> Iterator[DataWarning]:
     }
     for finding, found in findings.items():
         if found:
-            subject = "1 scan has" if len(found) == 1 else f"{len(found):,} scans have"
-            yield DataWarning(f"{subject} {finding}.", found)
+            yield DataWarning(f"{_have(found)} {finding}.", found)
 
 
 def _short_cubes(scans: Sequence[Scan]) -> Iterator[DataWarning]:
@@ -102,9 +101,8 @@ def _short_cubes(scans: Sequence[Scan]) -> Iterator[DataWarning]:
     alike: dict[tuple[object, ...], list[Scan]] = defaultdict(list)
     for scan in scans:
         if scan.b_scans > 1 and scan.height_mm:
-            shape = scan.width_mm / (
-                scan.height_mm / (scan.b_scans - 1)
-            )  # whatever the eye's length
+            gap_mm = scan.height_mm / (scan.b_scans - 1)
+            shape = scan.width_mm / gap_mm  # whatever the eye's length
             alike[scan.scanner, scan.protocol, round(scan.width_mm), round(shape)].append(scan)
     found = []
     for group in alike.values():
@@ -116,12 +114,15 @@ def _short_cubes(scans: Sequence[Scan]) -> Iterator[DataWarning]:
             if scan.b_scans < 0.7 * usual and 5 * counts[scan.b_scans] < times
         ]
     if found:
-        subject = "1 scan has" if len(found) == 1 else f"{len(found):,} scans have"
         yield DataWarning(
-            f"{subject} far fewer B-scans than others with the same protocol and spacing. A cube "
-            "that was cut short is not centred on the fovea. Export it again, or remove it.",
+            f"{_have(found)} far fewer B-scans than others with the same protocol and spacing. A "
+            "cube that was cut short is not centred on the fovea. Export it again, or remove it.",
             found,
         )
+
+
+def _have(scans: Sequence[Scan]) -> str:
+    return "1 scan has" if len(scans) == 1 else f"{len(scans):,} scans have"
 
 
 def _split_volumes(scans: Sequence[Scan]) -> Iterator[DataWarning]:

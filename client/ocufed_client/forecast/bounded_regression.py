@@ -17,10 +17,8 @@ FARTHEST = 4  # standard deviations
 MOMENTS_SHARE = 0.4
 LEAST_VARIANCE = 0.3  # of a standardised column that the site has
 USUAL_CORRELATION = 0.3
-MOST_CONVERTING, MOST_EXPLAINED = (
-    0.3,
-    0.6,
-)  # shares of the scans and of their variance, despite noise
+# Shares of the scans and of their variance, whatever the noise says.
+MOST_CONVERTING, MOST_EXPLAINED = 0.3, 0.6
 # The mean standard score before a conversion, and how much it differs between studies.
 USUAL_SCORE, USUAL_SCORE_SD = 1.3, 0.5
 

@@ -67,8 +67,8 @@ class Ledger(Record):
     @classmethod
     def _parse(cls, path: Path) -> Ledger:
         remedy = (
-            "Restore it from a backup: without "
-            "it, what has been spent of the privacy budget is unknown."
+            "Restore it from a backup: without it, what has been spent of the privacy budget is "
+            "unknown."
         )
         return read_record(cls, path, remedy)
 

@@ -75,7 +75,7 @@ def private_round(
     report = RoundReport(round=number, noised_sites=int(gradients.noised_sites)).with_sites(total)
     if not np.array_equal(latest, weights.latest):
         progress = progress.changed(metadata=None)
-    best = progress.best.model_copy(update={"round": number})
+    best = progress.best.changed(round=number)
     progress = progress.changed(rounds=(*progress.rounds, report), best=best)
     return progress, replace(weights, latest=latest, best=to_float16(latest))
 
@@ -128,7 +128,6 @@ def private_calibration(
             "No site with outcomes and privacy budget is answering, so the model can't be "
             "calibrated. Run again when one is back."
         )
-    # Other models keep the table that they had, so that their stored evaluations are still found.
     is_followed = outcomes.exposure >= LEAST_EXPOSURE * max(outcomes.exposure[0], 0)
     spans = 1 + int(np.argmin([*is_followed[1:], False]))
     ends, follow_up = request.ends[: max(spans, len(HORIZONS))], request.ends[spans - 1]

@@ -193,12 +193,11 @@ def _as_begun(progress: Progress, settings: StudySettings) -> StudySettings:
 
     def kept[Part: Record](now: Part, preset: Part, began: Part) -> Part:
         values = {key: getattr(began, key) for key, value in preset if getattr(now, key) == value}
-        return now.model_copy(update=values)
+        return now.changed(**values)
 
     configs = settings.forecast, load_settings(settings.preset).forecast, progress.settings.forecast
     losses = kept(*(config.losses for config in configs))
-    config = kept(*configs).model_copy(update={"losses": losses})
-    return settings.model_copy(update={"forecast": config})
+    return settings.changed(forecast=kept(*configs).changed(losses=losses))
 
 
 def _fixed(settings: StudySettings) -> dict[str, Any]:
@@ -212,16 +211,10 @@ def _fixed(settings: StudySettings) -> dict[str, Any]:
 
 def study_modality(settings: StudySettings) -> Modality:
     """Return the modality of the model in `start_from`, or else the one in the settings."""
-    section = (
-        inherited_section(settings)
-        if settings.start_from and settings.start_from.is_file()
-        else None
-    )
-    return (
-        section.header_as(ForecastMetadata).architecture.modality
-        if section
-        else settings.forecast.modality
-    )
+    file = settings.start_from
+    if file and file.is_file() and (section := inherited_section(settings)):
+        return section.header_as(ForecastMetadata).architecture.modality
+    return settings.forecast.modality
 
 
 def inherited_section(settings: StudySettings) -> Section | None:

@@ -130,7 +130,7 @@ class Round:
         server = self.weights.velocity, config.server_learning_rate, config.server_momentum
         branch, self.velocity = fedavg(latest, update.change, update.weight, *server)
         branch = coarsened(branch, latest) if config.compress else branch
-        return branch, report.model_copy(update={"loss": loss, "label_free": label_free})
+        return branch, report.changed(loss=loss, label_free=label_free)
 
     def _census(self) -> Census:
         """Count the connected sites' eyes. A study with outcomes waits for a site that has some."""
@@ -181,7 +181,7 @@ class Round:
         counts = self.federation.ask(request, attached).sums
         alarms = tuple(name for name, sites in zip(ALARMS, counts.alarms, strict=True) if sites)
         order = float(counts.ordered / counts.pairs) if counts.pairs else None
-        return report.model_copy(update={"alarms": alarms, "visit_order": order})
+        return report.changed(alarms=alarms, visit_order=order)
 
     def _keep_if_best(self, validation: Validation) -> None:
         """Keep this round as the best if its CcI is within chance of the highest so far."""

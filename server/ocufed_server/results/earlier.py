@@ -13,7 +13,7 @@ RESULT_FILES = MODEL_FILE, METRICS_FILE, REPORT_FILE = (
     "report.html",
 )
 CHECKPOINT_FILE, VERSIONS_FOLDER = "checkpoint.safetensors", "versions"
-FIGURES_FOLDER = "report-figures"
+PROTECTION_FILE, FIGURES_FOLDER = "protection.json", "report-figures"
 FOLDER = "earlier-results"
 IN_PROGRESS = b"Results follow the last.", b"results follow the last."
 

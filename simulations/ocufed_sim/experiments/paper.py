@@ -23,8 +23,8 @@ from ocufed_sim.experiments.markdown import markdown_table, publish
 from ocufed_sim.experiments.runs import Hospital, changed, pooled, scored, trained
 
 ABLATION = {
-    "L_cls": PAPER.losses.model_copy(update={"consistency": 0, "ranking": 0}),
-    "L_cls + L_rnk": PAPER.losses.model_copy(update={"consistency": 0}),
+    "L_cls": PAPER.losses.changed(consistency=0, ranking=0),
+    "L_cls + L_rnk": PAPER.losses.changed(consistency=0),
     "L_cls + L_rnk + L_cns": PAPER.losses,
 }
 COLUMNS = (

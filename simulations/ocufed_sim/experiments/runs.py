@@ -28,7 +28,7 @@ from ocufed_client.privacy.settings import Privacy
 from ocufed_client.site import open_site
 from ocufed_client.task import SiteData
 from ocufed_server.forecast.strategy import train
-from ocufed_server.results.earlier import CHECKPOINT_FILE
+from ocufed_server.results.earlier import CHECKPOINT_FILE, MODEL_FILE
 from ocufed_sim.grid import run_apps
 
 
@@ -91,7 +91,7 @@ def trained(hospitals: Sequence[Hospital], settings: StudySettings, models: Path
     data = [(h.name, h.labelled, h.privacy, h.cohort.eyes) for h in hospitals]
     inputs = settings.model_dump_json() + repr(data)
     folder = models / hashlib.sha256(inputs.encode()).hexdigest()[:16]
-    file = folder / "model.safetensors"
+    file = folder / MODEL_FILE
     if not file.exists():
         note(f"Training at {', '.join(hospital.name for hospital in hospitals)}, into {folder}.")
         sites = {h.name: h.client(folder / "state" / h.name) for h in hospitals}
