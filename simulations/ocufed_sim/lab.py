@@ -217,7 +217,10 @@ cli.command()(screening)
 
 
 def _settings(preset: str | None, config: Path | None, seed: int | None = None) -> StudySettings:
-    return load_settings(preset, config, seed, default_preset="quick")
+    settings = load_settings(preset, config, seed, default_preset="quick")
+    if settings.forecast.covariates:
+        raise UserError(f"These experiments score images alone. Take 'covariates' out of {config}.")
+    return settings
 
 
 def _group(tuning: bool) -> Literal["tuning", "test"]:

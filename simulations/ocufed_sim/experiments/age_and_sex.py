@@ -46,7 +46,7 @@ def run_age_and_sex(folders: Sequence[Path], model_file: Path, out: Path) -> Non
     ours = Scored(test, scores)
 
     rows = [
-        ["the model", *_metrics(ours)],
+        ["the model" + ", without its covariates" * bool(metadata.covariates), *_metrics(ours)],
         ["Cox, on sex and the age at the first scan", *_metrics(cox)],
         ["the model, less Cox", comparison.paired_difference([ours], [cox]), "", ""],
     ]
