@@ -113,6 +113,7 @@ class Recorder:
     def __init__(self, federation: Federation, settings: StudySettings, folder: Path) -> None:
         self._federation, self._folder = federation, folder
         files = {"encoder_weights": settings.encoder_weights, "start_from": settings.start_from}
+        files["frozen_weights"] = settings.screening.frozen_weights
         run = Run(
             started=_now(),
             settings=settings.shown(),

@@ -24,6 +24,7 @@ from ocufed_server.forecast.progress import ADJUSTABLE, settings_to_resume, stud
 from ocufed_server.provenance import RECORD_FILE, with_earlier_defaults
 from ocufed_server.results.earlier import (
     CHECKPOINT_FILE,
+    FIGURES_FOLDER,
     PROTECTION_FILE,
     RESULT_FILES,
     VERSIONS_FOLDER,
@@ -114,7 +115,8 @@ def _fingerprint(sites: Mapping[str, Responder], settings: StudySettings) -> str
     sites = {name: site for name, site in sites.items() if name not in settings.external_sites}
     digest = hashlib.sha256(settings.model_dump_json(exclude=free).encode())
     losses = [Path(getfile(import_plugin("loss", name))) for name in settings.forecast.own_losses]
-    for file in filter(None, (settings.start_from, settings.encoder_weights, *losses)):
+    weights = settings.start_from, settings.encoder_weights, settings.screening.frozen_weights
+    for file in filter(None, (*weights, *losses)):
         digest.update(file.read_bytes() if file.is_file() else b"")
     for name, responder in sorted(sites.items()):
         rules = responder.site.settings.model_dump_json(
@@ -150,7 +152,7 @@ def _is_same_study(out: Path, fingerprint: str) -> bool:
 
 
 def _set_aside_study(out: Path) -> None:
-    files = (*RESULT_FILES, CHECKPOINT_FILE, PROTECTION_FILE, VERSIONS_FOLDER)
+    files = (*RESULT_FILES, FIGURES_FOLDER, CHECKPOINT_FILE, PROTECTION_FILE, VERSIONS_FOLDER)
     if found := [name for name in files if (out / name).exists()]:
         aside = unused(numbered(out / "earlier"))
         aside.mkdir()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ocufed_client.privacy import gaussian
-from ocufed_server.protection import PROTECTION_FILE
+from ocufed_server.results.earlier import PROTECTION_FILE
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.study import evaluate_model, run_study
 from ocufed_sim.experiments.runs import changed

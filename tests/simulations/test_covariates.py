@@ -67,3 +67,7 @@ def test_from_the_sheets_to_the_forecasts(sites, with_stores, tmp_path, capsys):
     assert (np.diff(chances) > 0).all()
     (missing,) = predicted(listed.copy_into(out))
     assert float(missing["p_36m"]) == pytest.approx(chances[1], rel=1e-3)
+
+    figures = {each.name: each.read_bytes() for each in out.glob("report-figures/*")}
+    notebook.simulate(folder, config=config, out=out, seed=1)
+    assert {e.name: e.read_bytes() for e in out.glob("earlier-1/report-figures/*")} == figures != {}
