@@ -76,6 +76,7 @@ def test_the_findings_agree_with_the_figures(finished_study, tmp_path):
     assert "outcomes of moorfields and vienna trained" in findings
     assert "southampton trained it without outcomes" in findings
     low, high = pooled["intervals"]["cindex"]
+    assert "(CcI) is the share of pairs" in findings
     assert f"On {pooled['patients']} patients" in findings
     assert f"is {pooled['cindex']:.2f} (95% interval {low:.2f} to {high:.2f})" in findings
     for name, of in sites.items():

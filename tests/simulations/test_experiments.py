@@ -14,7 +14,7 @@ from ocufed.forecast.model import load_model
 from ocufed.splits import patient_hash
 from ocufed_client.forecast.scores import Scored
 from ocufed_server.results.metrics import Metrics
-from ocufed_sim import notebook
+from ocufed_sim import lab, notebook
 from ocufed_sim.experiments import baselines
 from ocufed_sim.experiments.age_and_sex import run_age_and_sex
 from ocufed_sim.experiments.comparison import paired_difference
@@ -169,3 +169,9 @@ def test_the_survival_check_finds_a_planted_signal(tmp_path):
     found = tables(tmp_path)
     assert float(found["pbcseq.csv, 3 sites"][1]) > 0.85
     assert abs(float(found["pbcseq.csv"][0])) < 0.002
+
+
+def test_the_lab_refuses_covariates_since_it_scores_images_alone(tmp_path):
+    (config := tmp_path / "study.yaml").write_text("forecast: {covariates: [age]}")
+    with pytest.raises(UserError, match="score images alone"):
+        lab.adaptation(tmp_path, config=config)

@@ -142,3 +142,11 @@ def test_what_cannot_be_estimated_says_why(study):
     own = evaluated([Scored(visits, scores)[visits.days < 500]], study.calibration).sites["site 0"]
     assert own.auroc[12] is not None and own.auroc[24] is None
     assert "more than 24 months" in own.reasons["auroc.24"]
+
+
+def test_a_perfect_figure_gets_a_reason_and_no_interval_of_zero_width(study):
+    visits = study.visits[study.visits.event | (study.visits.days > 400)]
+    scores = 10.0 * (visits.event & (visits.days <= 365)) + visits.eye / 100
+    pooled = evaluated([Scored(visits, scores)], study.calibration).pooled
+    assert pooled.auroc[12] == pytest.approx(1) and pooled.intervals.auroc[12] is None
+    assert "how much the figure varies" in pooled.reasons["intervals.auroc.12"]
