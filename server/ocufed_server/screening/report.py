@@ -13,19 +13,23 @@ from ocufed_server.screening.evaluation import ScreeningEvaluation
 LOW_RECALL = 0.5  # under it, most of a class's images are missed
 FEW_IMAGES = 20  # of one class, with which its recall may be off by about 0.2
 MOST_SITES = 4  # that are named with their figures
+DEFINITIONS = (
+    "The accuracy is the share of all images that are named correctly. The other figures weigh "
+    "every class the same. Recall is also called sensitivity. Specificity is the share of the "
+    "other images that are not given a class, and the PPV the share of those given it that have "
+    "it. F1 is the harmonic mean of recall and PPV. The AUC is the chance that a class's image "
+    "scores higher for it than another image does."
+)
 
 
 def report_section(
     screening: ScreeningEvaluation, kept_aside: IncrementReport | None
 ) -> ReportSection:
     found, warnings = [" ".join(findings(screening))], [*worries(screening, kept_aside)]
-    means = (
-        "The accuracy counts images; the rest weigh every class the same. Recall is sensitivity."
-    )
     notes = [Paragraph(each, "note") for each in screening_reasons(screening)]
     blocks: list[Block] = [
         overview(screening),
-        Paragraph(means, "note"),
+        Paragraph(DEFINITIONS, "note"),
         *notes,
         by_class(screening),
         ConfusionMatrix(screening.classes, screening.confusion),
@@ -48,7 +52,7 @@ def report_section(
 def findings(screening: ScreeningEvaluation) -> Iterator[str]:
     """The sentences with which the report opens."""
     pooled, classes = screening.pooled, screening.classes
-    yield f"The screening model tells {len(classes)} classes of image apart: {listed(classes)}."
+    yield f"The screening model gives each image one of {len(classes)} classes: {listed(classes)}."
     own = {n: of.macro_recall for n, of in screening.sites.items() if of.macro_recall is not None}
     if pooled.macro_recall is None and not own:
         yield "No hospital could test it, so nothing is known of how often it is right."

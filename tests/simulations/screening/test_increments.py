@@ -99,7 +99,7 @@ def test_a_site_with_only_the_new_class_teaches_it(finished):
 def test_the_findings_agree_with_the_figures(finished, tmp_path):
     findings, worries = said(finished.metrics, tmp_path)
     pooled, sites = (finished.metrics["screening"][key] for key in ("pooled", "sites"))
-    assert "3 classes of image apart: oct/normal, oct/drusen and oct/dme" in findings
+    assert "one of 3 classes: oct/normal, oct/drusen and oct/dme" in findings
     assert f"On {pooled['images']} images" in findings
     assert f"the macro recall is {pooled['macro_recall']:.2f}." in findings
     for name, of in sites.items():
