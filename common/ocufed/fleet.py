@@ -1,9 +1,19 @@
-"""What both ends of Flower's Fleet API agree on, beyond Flower's own protocol."""
+"""What both ends of Flower's Fleet API agree on, beyond Flower's own protocol.
+
+Flower sends each record of a message as an object, in a call of its own, and names it by its hash.
+Here the records travel with the message, and only the array's bytes follow, in chunks. TLS guards
+those, so they get random names. No site can guess the name of another's chunk.
+"""
+
+import secrets
+from collections.abc import Iterable
+from copy import copy
 
 from flwr.app import Message
-from flwr.common.constant import FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE as CHUNK_BYTES
 from flwr.proto.message_pb2 import ObjectTree
-from flwr.supercore.inflatable.inflatable_object import InflatableObject, iterate_object_tree
+from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
+
+from ocufed import wire
 
 PATH = "/v1/fleet/"
 
@@ -16,30 +26,38 @@ HEARTBEAT_SECONDS = 2
 # The coordinator holds a call for the next message this long: less than proxies allow.
 LONG_POLL_SECONDS = 15
 
+CHUNK_BYTES = 5 * 2**20
 MAX_CALL_BYTES = CHUNK_BYTES + 2**20
 MAX_MESSAGE_BYTES = 2**31
 
 
-def take_apart(message: Message) -> tuple[ObjectTree, dict[str, InflatableObject]]:
-    """Give a message its id, and list the objects in which it travels.
-
-    Flower's own functions hash every chunk again each time that they pass it.
-    """
-    objects: dict[str, InflatableObject] = {}
-    message.metadata.__dict__["_message_id"] = message.object_id
-    return _tree(message.metadata.message_id, message, objects), objects
-
-
-def _tree(object_id: str, part: InflatableObject, found: dict[str, InflatableObject]) -> ObjectTree:
-    found[object_id] = part
-    children = [_tree(*child, found) for child in (part.children or {}).items()]
-    return ObjectTree(object_id=object_id, children=children)
+def take_apart(message: Message) -> tuple[Message, ObjectTree, dict[str, memoryview]]:
+    """Give a message its id. Return it without its array, the names of its parts, and the chunks."""
+    message.metadata.__dict__["_message_id"] = message_id = _new_name()
+    bare, data = copy(message), memoryview(b"")
+    if message.has_content():
+        data = memoryview(wire.data_of(message.content))
+        bare.content = wire.with_data(message.content, b"")
+    chunks = {_new_name(): data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES)}
+    children = [ObjectTree(object_id=name) for name in chunks]
+    return bare, ObjectTree(object_id=message_id, children=children), chunks
 
 
-def object_ids(tree: ObjectTree) -> list[str]:
-    return [node.object_id for node in iterate_object_tree(tree)]
+def put_together(bare: Message, chunks: Iterable[bytes]) -> Message:
+    """Give a message from `take_apart` its array back."""
+    if bare.has_content():
+        bare.content = wire.with_data(bare.content, b"".join(chunks))
+    return bare
+
+
+def chunk_names(tree: ObjectTree) -> list[str]:
+    return [chunk.object_id for chunk in tree.children]
 
 
 def most_bytes(tree: ObjectTree) -> int:
-    """A bound on the size of a message, known before any of it has travelled."""
-    return len(object_ids(tree)) * CHUNK_BYTES
+    """A bound on the size of a message, known before its chunks have travelled."""
+    return sum(CHUNK_BYTES for _ in iterate_object_tree(tree))
+
+
+def _new_name() -> str:
+    return secrets.token_hex(32)  # Flower requires the form of a SHA-256 hash

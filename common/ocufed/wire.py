@@ -79,12 +79,27 @@ def pack(header: RequestHeader | ReplyHeader, arrays: Mapping[str, Array]) -> Re
         {name: (arrays[name].dtype.name, arrays[name].shape) for name in names}
     )
     texts = ConfigRecord({"json": header.model_dump_json(), "layout": layout})
-    content = RecordDict({"header": texts})
-    if arrays:
-        data = b"".join(arrays[name].ravel().data for name in names)
+    data = b"".join(arrays[name].ravel().data for name in names)
+    return with_data(RecordDict({"header": texts}), data)
+
+
+def data_of(content: RecordDict) -> bytes:
+    """Return the bytes of all of a message's arrays."""
+    # Not `content.array_records`: that view is a reference cycle, which would keep the bytes alive.
+    records: Mapping[str, Any] = content
+    data = records["arrays"]["flat"].data if "arrays" in records else b""
+    if not isinstance(data, bytes):  # without a buffer, numpy would allocate the layout's shapes
+        raise TypeError("the arrays are not bytes")
+    return data
+
+
+def with_data(content: RecordDict, data: bytes) -> RecordDict:
+    """Return `content` with these bytes in place of its arrays'."""
+    records = {name: record for name, record in content.items() if name != "arrays"}
+    if data:
         flat = flwr.app.Array("uint8", (len(data),), "bytes", data)
-        content["arrays"] = ArrayRecord({"flat": flat})
-    return content
+        records["arrays"] = ArrayRecord({"flat": flat})
+    return RecordDict(records)
 
 
 def stated_version(content: RecordDict) -> str | None:
@@ -99,18 +114,14 @@ def unpack[Header: (RequestHeader, ReplyHeader)](
     kind: type[Header], content: RecordDict
 ) -> tuple[Header, dict[str, Array]]:
     """Return the header, and the arrays as read-only views. Malformed content raises ValueError."""
-    # Not `content.array_records`: that view is a reference cycle, which would keep the bytes alive.
     records: Mapping[str, Any] = content
     try:
         header = kind.model_validate_json(str(records["header"]["json"]))
-        arrays, start = {}, 0
+        arrays, data, start = {}, data_of(content), 0
         for name, (dtype, shape) in LAYOUT.validate_json(records["header"]["layout"]).items():
-            data = records["arrays"]["flat"].data
-            if not isinstance(data, bytes):  # without a buffer, numpy would allocate the shape
-                raise TypeError("the arrays are not bytes")
             arrays[name] = np.ndarray(shape, dtype, data, start)
             start += arrays[name].nbytes
-        if "arrays" in records and start != len(records["arrays"]["flat"].data):
+        if start != len(data):
             raise ValueError("the layout does not cover the arrays")
         return header, arrays
     except (KeyError, TypeError, AttributeError, OverflowError) as error:

@@ -93,17 +93,17 @@ class Broadcast:
 
 
 class Deadline:
-    """A time limit for polling, or no limit if `seconds` is None. Its pauses grow with time."""
+    """A time limit for polling, or no limit if `seconds` is None."""
 
     def __init__(self, seconds: float | None) -> None:
         self._start = time.monotonic()
         self._seconds = math.inf if seconds is None else seconds
 
-    def is_over(self) -> bool:
-        return time.monotonic() - self._start >= self._seconds
+    def waited(self) -> float:
+        return time.monotonic() - self._start
 
-    def pause(self) -> None:
-        time.sleep(min(0.002 + (time.monotonic() - self._start) / 100, 0.25))
+    def is_over(self) -> bool:
+        return self.waited() >= self._seconds
 
 
 class SiteDroppedOut(Exception):
@@ -145,7 +145,7 @@ class Aggregator:
             if absent != announced:
                 note(f"Waiting for {_listed(absent)} to join.")
                 announced = absent
-            deadline.pause()
+            self._transport.pause(deadline.waited())
 
     def ask[S: Sums, R: Release](
         self, request: Request[S, R], attachments: Attachments
@@ -327,7 +327,7 @@ class Aggregator:
                 if connection.carries(broadcast.payload):
                     self._fail(site, str(problem), broadcast)
         if not any_came:
-            deadline.pause()
+            self._transport.pause(deadline.waited())
 
     def _fail(self, site: str, problem: str, broadcast: Broadcast) -> None:
         broadcast.unapproved.pop(site, None)

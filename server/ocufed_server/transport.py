@@ -1,6 +1,7 @@
 """Sending requests to sites and collecting their replies, on any Flower Grid."""
 
 import secrets
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -17,6 +18,7 @@ from ocufed.secure_sum import Step
 
 # The aggregator keeps its own deadlines, so Flower must not expire a message first.
 MESSAGE_TTL_SECONDS = 365 * 24 * 3600
+LONGEST_PAUSE_SECONDS = 0.25  # between two looks for replies
 BASES = 4  # how many of the attachments sent last may serve as the base of a difference
 
 
@@ -130,6 +132,11 @@ class Transport:
             connection.message_id = None
             yield name, connection, message
 
+    def pause(self, waited: float) -> None:
+        """Rest before the next look at the sites, for longer the more seconds have been waited."""
+        rest = self._grid.pause if isinstance(self._grid, PolledGrid) else time.sleep
+        rest(min(0.002 + waited / 100, LONGEST_PAUSE_SECONDS))
+
 
 class PolledGrid(Grid):
     """A Grid for one run, used through `get_nodes`, `push_messages` and `pull_messages`."""
@@ -140,6 +147,10 @@ class PolledGrid(Grid):
     @property
     def run(self) -> Run:
         return self._run
+
+    def pause(self, seconds: float) -> None:
+        """Wait for news from the sites. A grid that is told of news may choose its own time."""
+        time.sleep(seconds)
 
     def get_node_ids(self) -> Iterable[int]:
         return [node.node_id for node in self.get_nodes()]

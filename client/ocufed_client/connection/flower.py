@@ -19,13 +19,11 @@ from typing import Any
 import httpx
 from cryptography.hazmat.primitives.serialization import Encoding
 from flwr.app import Message
-from flwr.app.message import remove_content_from_message
 from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, TIMESTAMP_HEADER
-from flwr.common.serde import message_to_proto
+from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2
 from flwr.proto.node_pb2 import Node
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
-from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
 from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 
@@ -154,41 +152,35 @@ class SiteNode:
         pulled = fleet_pb2.PullMessagesResponse.FromString(self._call("pull-messages", request))
         if not pulled.messages_list:
             return None
-        run_id, tree = pulled.messages_list[0].metadata.run_id, pulled.message_object_trees[0]
+        bare, tree = message_from_proto(pulled.messages_list[0]), pulled.message_object_trees[0]
         if fleet.most_bytes(tree) > fleet.MAX_MESSAGE_BYTES:
             limit = fleet.MAX_MESSAGE_BYTES // 2**30
             raise Refused(f"The coordinator sent more than {limit} GiB. Ask for a smaller model.")
-        contents = {}
-        for object_id in fleet.object_ids(tree):
+        chunks = []
+        for name in fleet.chunk_names(tree):
             pull = message_pb2.PullObjectRequest(
-                node=self._node, run_id=run_id, object_id=object_id
+                node=self._node, run_id=bare.metadata.run_id, object_id=name
             )
             part = message_pb2.PullObjectResponse.FromString(self._retry("pull-object", pull))
             if not part.object_available:
                 return None
-            contents[object_id] = part.object_content
-        message = inflate_object_from_contents(tree.object_id, contents)
-        if not isinstance(message, Message):
-            raise Refused("The coordinator sent something that is not a Flower message.")
-        message.metadata.__dict__["_message_id"] = tree.object_id
-        return message
+            chunks.append(part.object_content)
+        return fleet.put_together(bare, chunks)
 
     def send(self, reply: Message) -> None:
         """Upload a reply, unless the coordinator no longer wants it."""
-        tree, objects = fleet.take_apart(reply)
+        bare, tree, chunks = fleet.take_apart(reply)
         request = fleet_pb2.PushMessagesRequest(
-            node=self._node,
-            messages_list=[message_to_proto(remove_content_from_message(reply))],
-            message_object_trees=[tree],
+            node=self._node, messages_list=[message_to_proto(bare)], message_object_trees=[tree]
         )
         upload = fleet_pb2.PushMessagesResponse.FromString(self._retry("push-messages", request))
-        for object_id in upload.objects_to_push:
+        for name in filter(chunks.__contains__, upload.objects_to_push):
             push = message_pb2.PushObjectRequest(
                 node=self._node,
                 run_id=reply.metadata.run_id,
                 session_id=upload.session_id,
-                object_id=object_id,
-                object_content=objects[object_id].deflate(),
+                object_id=name,
+                object_content=bytes(chunks[name]),
             )
             self._retry("push-object", push)
 

@@ -3,14 +3,16 @@
 No other module of this package uses Flower's internal names.
 """
 
+import threading
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from copy import deepcopy
 from types import SimpleNamespace
+from typing import NamedTuple
 
 from fastapi import FastAPI
 from flwr.app import Error, Message
-from flwr.app.message import remove_content_from_message
 from flwr.common.constant import HEARTBEAT_PATIENCE, NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, ErrorCode
 from flwr.proto.message_pb2 import ObjectTree
 from flwr.proto.node_pb2 import NodeInfo
@@ -22,7 +24,6 @@ from flwr.supercore.constant import (
     TaskType,
 )
 from flwr.supercore.error import http_error_translator
-from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
 from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
 from flwr.supercore.run import Run
@@ -34,12 +35,18 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 
 from ocufed import fleet
-from ocufed_server.transport import PolledGrid
+from ocufed_server.transport import LONGEST_PAUSE_SECONDS, PolledGrid
 
 __all__ = ["LinkGrid", "NodeInfo", "StudyLinkState", "fleet_api", "public_key_in"]
 
 # Further uploads of replies wait while this much is already being received.
 MAX_INCOMING_BYTES = 2**30
+
+
+class IncomingReply(NamedTuple):
+    bare: Message
+    tree: ObjectTree  # empty if the reply is too large
+    session_id: str
 
 
 class StudyLinkState(InMemoryLinkState):
@@ -49,12 +56,12 @@ class StudyLinkState(InMemoryLinkState):
     """
 
     def __init__(self, silence_seconds: float) -> None:
-        super().__init__(NoOpFederationManager(), InMemoryObjectStore())
+        super().__init__(NoOpFederationManager(), InMemoryObjectStore(verify=False))
         self._heartbeat_interval = silence_seconds / HEARTBEAT_PATIENCE
         self._pending: dict[int, Message] = {}  # each node's unanswered message
-        self._replies: dict[
-            str, tuple[ObjectTree, str]
-        ] = {}  # by the id of the message that they answer
+        self._replies: dict[str, IncomingReply] = {}  # by the id of the message that they answer
+        self._arrivals: dict[int, Future[None]] = {}  # of each node's next message
+        self.news = threading.Event()  # set when a node joins, or a reply begins or is complete
         # Flower takes these two locks in either order, which can deadlock. So they are made one.
         self._lock_object_push_sessions = self.lock
 
@@ -79,6 +86,7 @@ class StudyLinkState(InMemoryLinkState):
         with self.lock:
             self.deactivate_node(node_id)
             self._drop_message(node_id)
+            self.news.set()
             return super().activate_node(node_id, self._heartbeat_interval)
 
     def acknowledge_node_heartbeat(self, node_id: int, heartbeat_interval: float) -> bool:
@@ -92,35 +100,48 @@ class StudyLinkState(InMemoryLinkState):
             return deepcopy(list(nodes))
 
     def queue_message(self, message: Message) -> str | None:
-        tree, objects = fleet.take_apart(message)
-        bare = remove_content_from_message(message)
-        with self.lock:  # once registered, objects shared with other messages stay alive
-            missing = self.object_store.preregister(message.metadata.run_id, tree)
-        for object_id in missing:
-            self.object_store.put(object_id, objects[object_id].deflate())
+        bare, tree, chunks = fleet.take_apart(message)
+        node_id = message.metadata.dst_node_id
         with self.lock:
-            self._drop_message(message.metadata.dst_node_id)
-            self._pending[message.metadata.dst_node_id] = bare
+            self._drop_message(node_id)
+            self.object_store.preregister(message.metadata.run_id, tree)
+            for name, view in chunks.items():  # views, so that all sites share one copy
+                self.object_store.put(name, view)  # type: ignore[arg-type]
+            self._pending[node_id] = bare
+            self._wake(node_id)
             return self.store_message_ins(bare)
 
-    def has_message(self, node_id: int) -> bool:
+    def get_object(self, run_id: int, object_id: str) -> bytes | None:
+        content = super().get_object(run_id, object_id)
+        return None if content is None else bytes(content)
+
+    def arrival(self, node_id: int) -> Future[None]:
+        """Return a future that is done once the node has a message, or is waited for anew."""
         with self.lock:
-            message = self._pending.get(node_id)
-            return message is not None and not self._has_full_reply(message.metadata.message_id)
+            self._wake(node_id)
+            future = self._arrivals[node_id] = Future()
+            if self._has_message(node_id):
+                self._wake(node_id)
+            return future
+
+    def wake_all(self) -> None:
+        with self.lock:
+            for node_id in list(self._arrivals):
+                self._wake(node_id)
 
     def get_message_ins(
         self, node_id: int, limit: int | None, *, run_id: int | None = None
     ) -> list[Message]:
         """Return the node's message. A site that asks again has lost its reply, so drop that."""
         with self.lock:
-            if not self.has_message(node_id):
+            if not self._has_message(node_id):
                 return []
             self._drop_reply(self._pending[node_id].metadata.message_id)
             return [self._pending[node_id]]
 
     def is_receiving_too_much(self) -> bool:
         with self.lock:
-            incoming = sum(fleet.most_bytes(tree) for tree, _ in self._replies.values())
+            incoming = sum(fleet.most_bytes(reply.tree) for reply in self._replies.values())
             return incoming > MAX_INCOMING_BYTES
 
     def store_message_and_object_tree(
@@ -134,38 +155,53 @@ class StudyLinkState(InMemoryLinkState):
                 self._cleanup_push_session(session_id, cleanup_messages=False)
                 return False, []
             self._drop_reply(answers)
+            self.news.set()
             if fleet.most_bytes(object_tree) > fleet.MAX_MESSAGE_BYTES:
-                object_tree = ObjectTree()  # counts as complete, and becomes an error reply
-            self._replies[answers] = object_tree, session_id
-            if not object_tree.object_id:
+                self._replies[answers] = IncomingReply(message, ObjectTree(), session_id)
                 return False, []
-            return True, self.preregister_object_tree(object_tree, session_id)
+            missing = self.preregister_object_tree(object_tree, session_id)
+            self._replies[answers] = IncomingReply(message, object_tree, session_id)
+            return True, missing
+
+    def store_object(
+        self, run_id: int, session_id: str, object_id: str, object_content: bytes
+    ) -> bool:
+        with self.lock:
+            is_stored = super().store_object(run_id, session_id, object_id, object_content)
+            if any(map(self._has_full_reply, self._replies)):
+                self.news.set()
+            return is_stored
 
     def take_reply(self, message_id: str) -> Message | None:
         with self.lock:
             if not self._has_full_reply(message_id):
                 return None
-            asked, (tree, _) = self.message_ins_store[message_id], self._replies[message_id]
-            contents = {part: self.object_store.get(part) or b"" for part in fleet.object_ids(tree)}
+            asked, (bare, tree, _) = self.message_ins_store[message_id], self._replies[message_id]
+            chunks = [self.object_store.get(name) or b"" for name in fleet.chunk_names(tree)]
             self._drop_message(asked.metadata.dst_node_id)
-        try:
-            reply = inflate_object_from_contents(tree.object_id, contents)
-            # Take only the content, so that a site can't choose which message it answers.
-            return Message(reply.content, reply_to=asked)  # type: ignore[attr-defined]
-        except Exception:  # Flower's decoders raise many kinds of error
+        if not (tree.object_id and bare.has_content()):
             return Message(Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE), reply_to=asked)
+        # Take only the content, so that a site can't choose which message it answers.
+        return Message(fleet.put_together(bare, chunks).content, reply_to=asked)
+
+    def _wake(self, node_id: int) -> None:
+        if future := self._arrivals.pop(node_id, None):
+            future.set_result(None)
+
+    def _has_message(self, node_id: int) -> bool:
+        message = self._pending.get(node_id)
+        return message is not None and not self._has_full_reply(message.metadata.message_id)
 
     def _has_full_reply(self, message_id: str) -> bool:
         if message_id not in self._replies:
             return False
-        tree, _ = self._replies[message_id]
-        return all(self.object_store.get(part) != b"" for part in fleet.object_ids(tree))
+        names = fleet.chunk_names(self._replies[message_id].tree)
+        return all(self.object_store.get(name) != b"" for name in names)
 
     def _drop_reply(self, message_id: str) -> None:
-        if message_id in self._replies:
-            tree, session_id = self._replies.pop(message_id)
-            self._cleanup_push_session(session_id, cleanup_messages=False)
-            self.object_store.delete(tree.object_id)
+        if reply := self._replies.pop(message_id, None):
+            self._cleanup_push_session(reply.session_id, cleanup_messages=False)
+            self.object_store.delete(reply.tree.object_id)
 
     def _drop_message(self, node_id: int) -> None:
         if message := self._pending.pop(node_id, None):
@@ -187,6 +223,10 @@ class LinkGrid(PolledGrid):
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         return filter(None, map(self._state.take_reply, message_ids))
+
+    def pause(self, seconds: float) -> None:
+        self._state.news.wait(max(seconds, LONGEST_PAUSE_SECONDS))
+        self._state.news.clear()
 
 
 def fleet_api(state: StudyLinkState) -> FastAPI:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -33,8 +32,6 @@ OPEN_PATHS = {ACTIVATE, PULL, PUSH} | {
     f"{fleet.PATH}{call}"
     for call in ("deactivate-node", "send-node-heartbeat", "pull-object", "push-object")
 }
-
-POLL_SECONDS = 0.01
 
 # Takes a site's name, and why it can't join.
 type OnRefusal = Callable[[str, str], None]
@@ -72,6 +69,7 @@ def superlink(
             yield grid
         finally:
             request_filter.closing = server.should_exit = True
+            state.wake_all()
             thread.join()
 
 
@@ -149,6 +147,6 @@ class RequestFilter:
 
     async def _wait_for_message(self, node_id: int) -> None:
         """Hold the call open until the node has a message (long polling), or time runs out."""
-        deadline = time.monotonic() + fleet.LONG_POLL_SECONDS
-        while not (self._state.has_message(node_id) or self.closing or time.monotonic() > deadline):
-            await asyncio.sleep(POLL_SECONDS)
+        arrival = asyncio.wrap_future(self._state.arrival(node_id))
+        if not self.closing:
+            await asyncio.wait([arrival], timeout=fleet.LONG_POLL_SECONDS)
