@@ -106,7 +106,8 @@ def zero_words(like: Array, bits: Bits) -> Array:
 
 def peak(array: Array) -> float:
     """Return the largest magnitude in `array`, or NaN if it holds a NaN."""
-    return float(np.maximum(array.max(initial=0), -array.min(initial=0)))
+    ends = [end for part in blocks(array.ravel()) for end in (part.max(), -part.min())]
+    return float(np.max(ends, initial=0))
 
 
 def is_plausible(array: Array, sites: int = 1) -> bool:
@@ -177,7 +178,10 @@ def apply_masks(words: Array, masks: Iterable[Mask], label: str) -> Array:
     """Mask `words` in place with AES in counter mode. Each label gets its own stream of a seed."""
     counter = modes.CTR(hashlib.sha256(label.encode()).digest()[:8] + bytes(8))
     streams = [(Cipher(algorithms.AES(seed), counter).encryptor(), sign) for seed, sign in masks]
+    room = np.empty(len(ZEROS) + 16, np.uint8)  # the cipher asks for a spare block
     for part in blocks(words):
+        mask = room[: part.nbytes].view(part.dtype)
         for stream, sign in streams:
-            sign(part, np.frombuffer(stream.update(ZEROS[: part.nbytes]), part.dtype), out=part)
+            stream.update_into(ZEROS[: part.nbytes], room.data)
+            sign(part, mask, out=part)
     return words

@@ -5,8 +5,8 @@ are copied once on the way out and not on the way in, which safetensors can't do
 """
 
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -79,27 +79,37 @@ def pack(header: RequestHeader | ReplyHeader, arrays: Mapping[str, Array]) -> Re
         {name: (arrays[name].dtype.name, arrays[name].shape) for name in names}
     )
     texts = ConfigRecord({"json": header.model_dump_json(), "layout": layout})
-    data = b"".join(arrays[name].ravel().data for name in names)
-    return with_data(RecordDict({"header": texts}), data)
+    # numpy gets large pages from the kernel, which fill much faster than those of `bytes`.
+    parts = [arrays[name].ravel().view(np.uint8) for name in names]
+    data = np.concatenate([np.empty(0, np.uint8), *parts])
+    return with_data(RecordDict({"header": texts}), data, len(data))
 
 
-def data_of(content: RecordDict) -> bytes:
-    """Return the bytes of all of a message's arrays."""
+def with_data(content: RecordDict, data: Array | bytes, size: int) -> RecordDict:
+    """Return `content` with `data` for its arrays' bytes, of which it states `size`."""
+    records = {name: record for name, record in content.items() if name != "arrays"}
+    if size:
+        arrays = ArrayRecord({"flat": flwr.app.Array("uint8", (size,), "bytes", b"")})
+        # Flower's constructors insist on `bytes`, but the rest of it takes any buffer.
+        arrays["flat"].data = data  # type: ignore[assignment]
+        records["arrays"] = arrays
+    return RecordDict(records)
+
+
+def data_of(content: RecordDict) -> Array:
+    """Return the bytes of all of a message's arrays, read-only."""
     # Not `content.array_records`: that view is a reference cycle, which would keep the bytes alive.
     records: Mapping[str, Any] = content
     data = records["arrays"]["flat"].data if "arrays" in records else b""
-    if not isinstance(data, bytes):  # without a buffer, numpy would allocate the layout's shapes
-        raise TypeError("the arrays are not bytes")
-    return data
+    return np.frombuffer(memoryview(data).toreadonly(), np.uint8)
 
 
-def with_data(content: RecordDict, data: bytes) -> RecordDict:
-    """Return `content` with these bytes in place of its arrays'."""
-    records = {name: record for name, record in content.items() if name != "arrays"}
-    if data:
-        flat = flwr.app.Array("uint8", (len(data),), "bytes", data)
-        records["arrays"] = ArrayRecord({"flat": flat})
-    return RecordDict(records)
+def stated_size(content: RecordDict) -> int:
+    """Return the size that `with_data` was given. Malformed content raises ValueError."""
+    records: Mapping[str, Any] = content
+    with _malformed_as_value_error():
+        (size,) = records["arrays"]["flat"].shape if "arrays" in records else (0,)
+    return max(int(size), 0)
 
 
 def stated_version(content: RecordDict) -> str | None:
@@ -115,14 +125,20 @@ def unpack[Header: (RequestHeader, ReplyHeader)](
 ) -> tuple[Header, dict[str, Array]]:
     """Return the header, and the arrays as read-only views. Malformed content raises ValueError."""
     records: Mapping[str, Any] = content
-    try:
+    with _malformed_as_value_error():
         header = kind.model_validate_json(str(records["header"]["json"]))
         arrays, data, start = {}, data_of(content), 0
         for name, (dtype, shape) in LAYOUT.validate_json(records["header"]["layout"]).items():
             arrays[name] = np.ndarray(shape, dtype, data, start)
             start += arrays[name].nbytes
-        if start != len(data):
-            raise ValueError("the layout does not cover the arrays")
-        return header, arrays
+    if start != len(data):
+        raise ValueError("the layout does not cover the arrays")
+    return header, arrays
+
+
+@contextmanager
+def _malformed_as_value_error() -> Iterator[None]:
+    try:
+        yield
     except (KeyError, TypeError, AttributeError, OverflowError) as error:
         raise ValueError(f"not an ocufed message: {error!r}") from error

@@ -28,7 +28,7 @@ from ocufed_server.app import Assignment, run_server_app
 from ocufed_server.hosting import flower as server_flower
 from ocufed_server.hosting.certificates import Credential, new_server_credential
 from ocufed_server.hosting.study_folder import add_site, init_study, renew
-from ocufed_server.hosting.superlink import OPEN_PATHS, superlink
+from ocufed_server.hosting.superlink import CHUNK_PATHS, FLEET_PATHS, superlink
 from ocufed_server.status import StatusWriter
 from ocufed_sim.synthetic.site import SitePlan, write_site
 from tests.deployment.processes import BIN, free_port, wait_until
@@ -104,6 +104,31 @@ def test_large_messages_travel_both_ways_and_leave_nothing_in_the_superlink(grid
     assert not state._object_push_sessions
 
 
+def test_a_chunk_needs_its_site_and_the_id_of_its_message(grid, join):
+    vienna, basel = join("vienna"), join("basel")
+    (message_id,) = post(grid, vienna, np.ones(1))
+
+    def pull(node, message_id, number=0):
+        place = {fleet.MESSAGE_HEADER: message_id, fleet.CHUNK_HEADER: str(number)}
+        return node._client.post(fleet.PULL_CHUNK, b"", chunk=place)
+
+    assert pull(vienna, message_id).content == np.ones(1).tobytes()
+    assert pull(basel, message_id).content == pull(vienna, "0" * 64).content == b""
+    assert {pull(vienna, message_id, number).status_code for number in (1, "x")} == {400}
+
+
+def test_a_reply_waits_for_each_of_its_chunks_in_full(grid, join, monkeypatch):
+    node = join("vienna")
+    ids = post(grid, node, np.ones(1))
+    message = node.receive()
+    monkeypatch.setattr(fleet, "take_apart", lambda m, apart=fleet.take_apart: (apart(m)[0], []))
+    node.send(Message(message.content, reply_to=message))
+    place = {fleet.MESSAGE_HEADER: ids[0], fleet.CHUNK_HEADER: "0"}
+    for content, status, replies in (b"1", 400, 0), (bytes(8), 200, 1), (bytes(8), 200, 0):
+        assert node._client.post(fleet.PUSH_CHUNK, content, chunk=place).status_code == status
+        assert len(list(grid.pull_messages(ids))) == replies
+
+
 def test_replies_queue_when_too_much_is_on_its_way_in(grid, join, monkeypatch, vienna):
     monkeypatch.setattr(server_flower, "MAX_INCOMING_BYTES", 1)
     node = join("basel")
@@ -129,7 +154,7 @@ def test_a_message_over_the_limit_is_refused_at_either_end(grid, join, monkeypat
 
 def test_only_the_calls_that_a_site_needs_are_reachable(study, grid, vienna):
     routes = set(create_app().openapi()["paths"]) | {"/docs", "/openapi.json"}
-    assert routes > OPEN_PATHS
+    assert routes > FLEET_PATHS
     assert any(route.startswith("/v1/control/") for route in routes)
     base = f"https://127.0.0.1:{study.network.port}"
     trust = ssl.create_default_context(cafile=vienna / "kit" / "ca.pem")
@@ -138,10 +163,11 @@ def test_only_the_calls_that_a_site_needs_are_reachable(study, grid, vienna):
         closing(open_fleet_client(open_site(vienna))) as site,
         httpx.Client(verify=trust) as stranger,
     ):
-        assert {site.post(base + route, b"").status_code for route in routes - OPEN_PATHS} == {403}
+        assert {site.post(base + route, b"").status_code for route in routes - FLEET_PATHS} == {403}
         for method in ("GET", "POST"):
-            assert {stranger.request(method, base + route).status_code for route in routes} == {403}
-        assert site.post("push-object", bytes(fleet.MAX_CALL_BYTES + 1)).status_code == 413
+            answers = [stranger.request(method, base + route) for route in routes | CHUNK_PATHS]
+            assert {answer.status_code for answer in answers} == {403}
+        assert site.post(fleet.PUSH_CHUNK, bytes(fleet.MAX_CALL_BYTES + 1)).status_code == 413
     with pytest.raises(httpx.TransportError):
         httpx.post(base.replace("https", "http") + fleet.PATH)
 

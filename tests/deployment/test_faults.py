@@ -19,10 +19,10 @@ def test_a_site_killed_at_each_stage_returns_to_the_same_round(tmp_path):
         toy.start(COORDINATOR, *SITES)
         for stage in (
             "pull-messages",
-            "pull-object",
+            "pull-chunk",
             "working",
             "push-messages",
-            "push-object",
+            "push-chunk",
             "Upload",
             "Reveal",
         ):
@@ -39,7 +39,7 @@ def test_a_site_killed_at_each_stage_returns_to_the_same_round(tmp_path):
 
 def test_a_coordinator_killed_at_each_stage_loses_no_finished_round(tmp_path):
     stages = [(COORDINATOR, "asking"), (COORDINATOR, "saving"), (COORDINATOR, "saved")]
-    stages += [("vienna", "pull-object"), ("vienna", "working"), ("vienna", "push-object")]
+    stages += [("vienna", "pull-chunk"), ("vienna", "working"), ("vienna", "push-chunk")]
     with ToyDeployment(tmp_path, resume_seconds=600) as toy:
         toy.start(COORDINATOR, *SITES)
         for name, stage in stages:
@@ -132,7 +132,7 @@ def test_a_site_behind_a_proxy_outlasts_a_cut_link(tmp_path):
         kit.write_text(kit.read_text().replace("127.0.0.1", COORDINATOR_NAME))
         (tmp_path / "vienna/site.yaml").write_text(f"proxy: http://ward:key@{proxy.address}")
         toy.start(COORDINATOR, *SITES)
-        for stage in ("pull-object", "push-object"):
+        for stage in ("pull-chunk", "push-chunk"):
             toy.wait_for_round_with(*SITES)
             with toy.held("vienna", stage) as arrival:
                 arrival()

@@ -9,7 +9,7 @@ import ssl
 import threading
 import time
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
@@ -17,11 +17,13 @@ from http import HTTPStatus
 from typing import Any
 
 import httpx
+import numpy as np
 from cryptography.hazmat.primitives.serialization import Encoding
 from flwr.app import Message
 from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, TIMESTAMP_HEADER
 from flwr.common.serde import message_from_proto, message_to_proto
-from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2
+from flwr.proto import fleet_pb2, heartbeat_pb2
+from flwr.proto.message_pb2 import ObjectTree
 from flwr.proto.node_pb2 import Node
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
@@ -74,19 +76,30 @@ class FleetClient:
                 "to http://HOST:PORT."
             ) from None
 
-    def post(self, call: str, body: bytes, timeout: httpx.Timeout = TIMEOUT) -> httpx.Response:
-        response = self._post(call, body, timeout)
+    def post(
+        self,
+        call: str,
+        body: bytes,
+        timeout: httpx.Timeout = TIMEOUT,
+        chunk: Mapping[str, str] | None = None,
+    ) -> httpx.Response:
+        """Make a call. One for a chunk has the headers in `chunk`, in place of a signature."""
+        response = self._post(call, body, timeout, chunk or self._signature())
         if response.status_code == HTTPStatus.UNAUTHORIZED:
-            return self._post(call, body, timeout)  # now with the coordinator's time
+            return self._post(call, body, timeout, self._signature())  # by the coordinator's clock
         return response
 
     def close(self) -> None:
         self._http.close()
 
-    def _post(self, call: str, body: bytes, timeout: httpx.Timeout) -> httpx.Response:
+    def _signature(self) -> dict[str, str]:
         timestamp = (datetime.now(UTC) - self._clock_error - SIGN_EARLY).isoformat()
         signature = b64encode(sign_message(self.kit.key, timestamp.encode())).decode()
-        headers = {TIMESTAMP_HEADER: timestamp, FLEET_HTTP_SIGNATURE_HEADER: signature}
+        return {TIMESTAMP_HEADER: timestamp, FLEET_HTTP_SIGNATURE_HEADER: signature}
+
+    def _post(
+        self, call: str, body: bytes, timeout: httpx.Timeout, headers: Mapping[str, str]
+    ) -> httpx.Response:
         try:
             response = self._http.post(call, content=body, headers=headers, timeout=timeout)
         except httpx.RequestError as error:
@@ -152,54 +165,57 @@ class SiteNode:
         pulled = fleet_pb2.PullMessagesResponse.FromString(self._call("pull-messages", request))
         if not pulled.messages_list:
             return None
-        bare, tree = message_from_proto(pulled.messages_list[0]), pulled.message_object_trees[0]
-        if fleet.most_bytes(tree) > fleet.MAX_MESSAGE_BYTES:
-            limit = fleet.MAX_MESSAGE_BYTES // 2**30
-            raise Refused(f"The coordinator sent more than {limit} GiB. Ask for a smaller model.")
-        chunks = []
-        for name in fleet.chunk_names(tree):
-            pull = message_pb2.PullObjectRequest(
-                node=self._node, run_id=bare.metadata.run_id, object_id=name
-            )
-            part = message_pb2.PullObjectResponse.FromString(self._retry("pull-object", pull))
-            if not part.object_available:
+        bare = message_from_proto(pulled.messages_list[0])
+        try:
+            data = np.empty(fleet.stated_size(bare), np.uint8)
+        except ValueError as error:
+            raise Refused(f"The coordinator sent {error}. Ask for a smaller model.") from error
+        for number, chunk in enumerate(fleet.chunks_of(data)):
+            content = self._retry(fleet.PULL_CHUNK, b"", _chunk(bare.metadata.message_id, number))
+            if len(content) != len(chunk):
                 return None
-            chunks.append(part.object_content)
-        return fleet.put_together(bare, chunks)
+            chunk.data[:] = content
+        return fleet.put_together(bare, data)
 
     def send(self, reply: Message) -> None:
         """Upload a reply, unless the coordinator no longer wants it."""
-        bare, tree, chunks = fleet.take_apart(reply)
+        bare, chunks = fleet.take_apart(reply)
         request = fleet_pb2.PushMessagesRequest(
-            node=self._node, messages_list=[message_to_proto(bare)], message_object_trees=[tree]
+            node=self._node,
+            messages_list=[message_to_proto(bare)],
+            message_object_trees=[ObjectTree(object_id=bare.metadata.message_id)],
         )
         upload = fleet_pb2.PushMessagesResponse.FromString(self._retry("push-messages", request))
-        for name in filter(chunks.__contains__, upload.objects_to_push):
-            push = message_pb2.PushObjectRequest(
-                node=self._node,
-                run_id=reply.metadata.run_id,
-                session_id=upload.session_id,
-                object_id=name,
-                object_content=bytes(chunks[name]),
-            )
-            self._retry("push-object", push)
+        for number, chunk in enumerate(chunks if upload.objects_to_push else ()):
+            place = _chunk(reply.metadata.reply_to_message_id, number)
+            self._retry(fleet.PUSH_CHUNK, chunk.tobytes(), place)
 
-    def _retry(self, call: str, request: Any) -> bytes:
+    def _retry(self, call: str, request: Any, chunk: Mapping[str, str] | None = None) -> bytes:
         for _ in range(RETRIES):
             try:
-                return self._call(call, request)
+                return self._call(call, request, chunk=chunk)
             except Unauthorized:
                 raise
             except Unreachable:
                 time.sleep(RETRY_SECONDS)
-        return self._call(call, request)
+        return self._call(call, request, chunk=chunk)
 
-    def _call(self, call: str, request: Any, timeout: httpx.Timeout = TIMEOUT) -> bytes:
-        body = request.SerializeToString()
-        response = self._client.post(call, body, timeout)
+    def _call(
+        self,
+        call: str,
+        request: Any,
+        timeout: httpx.Timeout = TIMEOUT,
+        chunk: Mapping[str, str] | None = None,
+    ) -> bytes:
+        body = request if chunk else request.SerializeToString()
+        response = self._client.post(call, body, timeout, chunk)
         while response.status_code == HTTPStatus.TOO_MANY_REQUESTS:  # other sites are uploading
             time.sleep(RETRY_SECONDS)
-            response = self._client.post(call, body, timeout)
+            response = self._client.post(call, body, timeout, chunk)
         if response.status_code != HTTPStatus.OK:
             raise response_error(response, self._client.kit.details)
         return response.content
+
+
+def _chunk(message_id: str, number: int) -> dict[str, str]:
+    return {fleet.MESSAGE_HEADER: message_id, fleet.CHUNK_HEADER: str(number)}

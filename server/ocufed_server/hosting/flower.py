@@ -3,14 +3,16 @@
 No other module of this package uses Flower's internal names.
 """
 
+import secrets
 import threading
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from copy import deepcopy
+from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import NamedTuple
 
+import numpy as np
 from fastapi import FastAPI
 from flwr.app import Error, Message
 from flwr.common.constant import HEARTBEAT_PATIENCE, NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, ErrorCode
@@ -35,6 +37,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 
 from ocufed import fleet
+from ocufed.messages import Array
 from ocufed_server.transport import LONGEST_PAUSE_SECONDS, PolledGrid
 
 __all__ = ["LinkGrid", "NodeInfo", "StudyLinkState", "fleet_api", "public_key_in"]
@@ -43,10 +46,31 @@ __all__ = ["LinkGrid", "NodeInfo", "StudyLinkState", "fleet_api", "public_key_in
 MAX_INCOMING_BYTES = 2**30
 
 
-class IncomingReply(NamedTuple):
+class IncomingReply:
+    """A reply, and the room for its chunks. One that is malformed or too large becomes an error."""
+
+    def __init__(self, bare: Message, asked: Message) -> None:
+        try:
+            self.data = np.empty(fleet.stated_size(bare), np.uint8)
+            # Take only the content, so that a site can't choose which message it answers.
+            self.bare = Message(bare.content, reply_to=asked)
+        except ValueError:
+            self.data = np.empty(0, np.uint8)
+            self.bare = Message(Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE), reply_to=asked)
+        self.missing = dict(enumerate(fleet.chunks_of(self.data)))
+
+
+@dataclass
+class Exchange:
+    """A node's message, and as much of the reply as has come."""
+
     bare: Message
-    tree: ObjectTree  # empty if the reply is too large
-    session_id: str
+    chunks: list[Array]
+    reply: IncomingReply | None = None
+
+    @property
+    def is_answered(self) -> bool:
+        return self.reply is not None and not self.reply.missing
 
 
 class StudyLinkState(InMemoryLinkState):
@@ -56,12 +80,11 @@ class StudyLinkState(InMemoryLinkState):
     """
 
     def __init__(self, silence_seconds: float) -> None:
-        super().__init__(NoOpFederationManager(), InMemoryObjectStore(verify=False))
+        super().__init__(NoOpFederationManager(), InMemoryObjectStore())
         self._heartbeat_interval = silence_seconds / HEARTBEAT_PATIENCE
-        self._pending: dict[int, Message] = {}  # each node's unanswered message
-        self._replies: dict[str, IncomingReply] = {}  # by the id of the message that they answer
+        self._exchanges: dict[int, Exchange] = {}  # by node
         self._arrivals: dict[int, Future[None]] = {}  # of each node's next message
-        self.news = threading.Event()  # set when a node joins, or a reply begins or is complete
+        self.news = threading.Event()  # set when a node joins, or a reply is complete
         # Flower takes these two locks in either order, which can deadlock. So they are made one.
         self._lock_object_push_sessions = self.lock
 
@@ -95,25 +118,21 @@ class StudyLinkState(InMemoryLinkState):
     def online_nodes(self) -> list[NodeInfo]:
         with self.lock:
             nodes = self.get_node_info(statuses=[NodeStatus.ONLINE])
-            for gone in self._pending.keys() - {node.node_id for node in nodes}:
+            for gone in self._exchanges.keys() - {node.node_id for node in nodes}:
                 self._drop_message(gone)
             return deepcopy(list(nodes))
 
     def queue_message(self, message: Message) -> str | None:
-        bare, tree, chunks = fleet.take_apart(message)
-        node_id = message.metadata.dst_node_id
+        bare, chunks = fleet.take_apart(message)
+        metadata = bare.metadata
         with self.lock:
-            self._drop_message(node_id)
-            self.object_store.preregister(message.metadata.run_id, tree)
-            for name, view in chunks.items():  # views, so that all sites share one copy
-                self.object_store.put(name, view)  # type: ignore[arg-type]
-            self._pending[node_id] = bare
-            self._wake(node_id)
+            self._drop_message(metadata.dst_node_id)
+            self.object_store.preregister(
+                metadata.run_id, ObjectTree(object_id=metadata.message_id)
+            )
+            self._exchanges[metadata.dst_node_id] = Exchange(bare, chunks)
+            self._wake(metadata.dst_node_id)
             return self.store_message_ins(bare)
-
-    def get_object(self, run_id: int, object_id: str) -> bytes | None:
-        content = super().get_object(run_id, object_id)
-        return None if content is None else bytes(content)
 
     def arrival(self, node_id: int) -> Future[None]:
         """Return a future that is done once the node has a message, or is waited for anew."""
@@ -136,78 +155,70 @@ class StudyLinkState(InMemoryLinkState):
         with self.lock:
             if not self._has_message(node_id):
                 return []
-            self._drop_reply(self._pending[node_id].metadata.message_id)
-            return [self._pending[node_id]]
+            self._exchanges[node_id].reply = None
+            return [self._exchanges[node_id].bare]
+
+    def chunk(self, node_id: int, message_id: str, number: int) -> memoryview | None:
+        with self.lock:
+            exchange = self._exchange(node_id, message_id)
+            return exchange.chunks[number].data if exchange else None
 
     def is_receiving_too_much(self) -> bool:
         with self.lock:
-            incoming = sum(fleet.most_bytes(reply.tree) for reply in self._replies.values())
-            return incoming > MAX_INCOMING_BYTES
+            replies = (each.reply for each in self._exchanges.values() if each.reply)
+            return sum(len(reply.data) for reply in replies) > MAX_INCOMING_BYTES
 
     def store_message_and_object_tree(
         self, message: Message, object_tree: ObjectTree, session_id: str
     ) -> tuple[bool, list[str]]:
         """Begin to receive a reply, if it answers its node's current message."""
-        answers = message.metadata.reply_to_message_id
+        metadata = message.metadata
         with self.lock:
-            asked = self._pending.get(message.metadata.src_node_id)
-            if asked is None or asked.metadata.message_id != answers:
-                self._cleanup_push_session(session_id, cleanup_messages=False)
+            self._cleanup_push_session(session_id, cleanup_messages=False)
+            if not (exchange := self._exchange(metadata.src_node_id, metadata.reply_to_message_id)):
                 return False, []
-            self._drop_reply(answers)
-            self.news.set()
-            if fleet.most_bytes(object_tree) > fleet.MAX_MESSAGE_BYTES:
-                self._replies[answers] = IncomingReply(message, ObjectTree(), session_id)
-                return False, []
-            missing = self.preregister_object_tree(object_tree, session_id)
-            self._replies[answers] = IncomingReply(message, object_tree, session_id)
-            return True, missing
-
-    def store_object(
-        self, run_id: int, session_id: str, object_id: str, object_content: bytes
-    ) -> bool:
-        with self.lock:
-            is_stored = super().store_object(run_id, session_id, object_id, object_content)
-            if any(map(self._has_full_reply, self._replies)):
+            exchange.reply = IncomingReply(message, exchange.bare)
+            if exchange.is_answered:
                 self.news.set()
-            return is_stored
+            return True, [] if exchange.is_answered else [object_tree.object_id]
+
+    def store_chunk(self, node_id: int, message_id: str, number: int, content: bytes) -> None:
+        """Keep a chunk of a reply. One of the wrong size raises ValueError."""
+        with self.lock:
+            exchange = self._exchange(node_id, message_id)
+            if exchange and exchange.reply and number in exchange.reply.missing:
+                exchange.reply.missing[number].data[:] = content
+                del exchange.reply.missing[number]
+                if exchange.is_answered:
+                    self.news.set()
 
     def take_reply(self, message_id: str) -> Message | None:
         with self.lock:
-            if not self._has_full_reply(message_id):
+            if (asked := self.message_ins_store.get(message_id)) is None:
                 return None
-            asked, (bare, tree, _) = self.message_ins_store[message_id], self._replies[message_id]
-            chunks = [self.object_store.get(name) or b"" for name in fleet.chunk_names(tree)]
+            exchange = self._exchanges[asked.metadata.dst_node_id]
+            if not (exchange.reply and exchange.is_answered):
+                return None
             self._drop_message(asked.metadata.dst_node_id)
-        if not (tree.object_id and bare.has_content()):
-            return Message(Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE), reply_to=asked)
-        # Take only the content, so that a site can't choose which message it answers.
-        return Message(fleet.put_together(bare, chunks).content, reply_to=asked)
+        return fleet.put_together(exchange.reply.bare, exchange.reply.data)
+
+    def _exchange(self, node_id: int, message_id: str) -> Exchange | None:
+        if not (exchange := self._exchanges.get(node_id)):
+            return None
+        secret = exchange.bare.metadata.message_id
+        return exchange if secrets.compare_digest(secret.encode(), message_id.encode()) else None
 
     def _wake(self, node_id: int) -> None:
         if future := self._arrivals.pop(node_id, None):
             future.set_result(None)
 
     def _has_message(self, node_id: int) -> bool:
-        message = self._pending.get(node_id)
-        return message is not None and not self._has_full_reply(message.metadata.message_id)
-
-    def _has_full_reply(self, message_id: str) -> bool:
-        if message_id not in self._replies:
-            return False
-        names = fleet.chunk_names(self._replies[message_id].tree)
-        return all(self.object_store.get(name) != b"" for name in names)
-
-    def _drop_reply(self, message_id: str) -> None:
-        if reply := self._replies.pop(message_id, None):
-            self._cleanup_push_session(reply.session_id, cleanup_messages=False)
-            self.object_store.delete(reply.tree.object_id)
+        return node_id in self._exchanges and not self._exchanges[node_id].is_answered
 
     def _drop_message(self, node_id: int) -> None:
-        if message := self._pending.pop(node_id, None):
-            self._drop_reply(message.metadata.message_id)
-            self.delete_messages({message.metadata.message_id})
-            self.object_store.delete(message.metadata.message_id)
+        if exchange := self._exchanges.pop(node_id, None):
+            self.delete_messages({exchange.bare.metadata.message_id})
+            self.object_store.delete(exchange.bare.metadata.message_id)
 
 
 class LinkGrid(PolledGrid):

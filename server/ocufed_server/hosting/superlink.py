@@ -17,6 +17,7 @@ from ocufed import fleet
 from ocufed.errors import UserError
 from ocufed.versions import VERSION, mismatch
 from ocufed_server.hosting.certificates import renewable_tls
+from ocufed_server.hosting.chunks import chunk_api
 from ocufed_server.hosting.flower import LinkGrid, StudyLinkState, fleet_api, public_key_in
 from ocufed_server.hosting.roster import Roster
 from ocufed_server.hosting.study_folder import NETWORK_FILE, StudyFolder
@@ -28,9 +29,9 @@ KEEP_ALIVE_SECONDS = 30
 ACTIVATE = f"{fleet.PATH}activate-node"
 PULL = f"{fleet.PATH}pull-messages"
 PUSH = f"{fleet.PATH}push-messages"
-OPEN_PATHS = {ACTIVATE, PULL, PUSH} | {
-    f"{fleet.PATH}{call}"
-    for call in ("deactivate-node", "send-node-heartbeat", "pull-object", "push-object")
+CHUNK_PATHS = {fleet.PATH + call for call in (fleet.PULL_CHUNK, fleet.PUSH_CHUNK)}
+FLEET_PATHS = {ACTIVATE, PULL, PUSH} | {
+    fleet.PATH + call for call in ("deactivate-node", "send-node-heartbeat")
 }
 
 # Takes a site's name, and why it can't join.
@@ -46,7 +47,7 @@ def superlink(
         logging.getLogger(logger).setLevel(logging.CRITICAL)
     state = StudyLinkState(silence_seconds)
     grid = LinkGrid(state)
-    request_filter = RequestFilter(fleet_api(state), state, study.roster(), on_refusal)
+    request_filter = RequestFilter(state, study.roster(), on_refusal)
     tls = renewable_tls(study.server_file)
     server = uvicorn.Server(
         uvicorn.Config(
@@ -92,14 +93,9 @@ class RequestFilter:
     Flower reads a whole request before it checks the signature, so this filter runs first.
     """
 
-    def __init__(
-        self,
-        superlink: ASGIApp,
-        state: StudyLinkState,
-        roster: Roster,
-        on_refusal: OnRefusal | None,
-    ) -> None:
-        self._superlink = superlink
+    def __init__(self, state: StudyLinkState, roster: Roster, on_refusal: OnRefusal | None) -> None:
+        self._apps: dict[str, ASGIApp] = dict.fromkeys(FLEET_PATHS, fleet_api(state))
+        self._apps |= dict.fromkeys(CHUNK_PATHS, chunk_api(state))
         self._state = state
         self._roster = roster
         self._on_refusal = on_refusal
@@ -125,11 +121,11 @@ class RequestFilter:
                     self._clients[key] = client
             await send(message)
 
-        app = PlainTextResponse(refusal.phrase, refusal) if refusal else self._superlink
+        app = PlainTextResponse(refusal.phrase, refusal) if refusal else self._apps[scope["path"]]
         await app(scope, receive, respond)
 
     def _refusal(self, scope: Scope, headers: Headers, key: bytes) -> HTTPStatus | None:
-        if scope["method"] != "POST" or scope["path"] not in OPEN_PATHS:
+        if scope["method"] != "POST" or scope["path"] not in self._apps:
             return HTTPStatus.FORBIDDEN
         if not self._roster.has_key(key):
             return HTTPStatus.FORBIDDEN
