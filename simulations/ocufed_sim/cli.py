@@ -62,9 +62,9 @@ def simulate(
     if ray:
         _require_ray()
     if evaluate or census or compare:
-        from ocufed.model.quick_timm import import_timm_for_inference
+        from ocufed.model.quick_imports import import_for_inference
 
-        import_timm_for_inference()
+        import_for_inference()
     from ocufed_sim import demo, queries, simulation
 
     if evaluate:

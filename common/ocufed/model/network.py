@@ -16,6 +16,7 @@ from ocufed.errors import UserError
 from ocufed.messages import Array
 from ocufed.model.architecture import Architecture
 from ocufed.model.outline import outlined
+from ocufed.model.quick_imports import timm_has
 
 MAX_WEIGHTS = 400_000_000
 
@@ -132,7 +133,7 @@ def has_bfloat16(device_type: str) -> bool:
 
 def create_encoder(name: str, size: tuple[int, int], **options: object) -> nn.Module:
     """A timm model without its classifier. `options` go to `timm.create_model`."""
-    if not timm.is_model(name):
+    if not timm_has(name):
         raise UserError(
             f"timm {timm.__version__} has no encoder '{name}'. Check the name, or upgrade timm."
         )
