@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ocufed_client.grading.retina import INNER, MEMBRANE, Retina, median, most, smooth
+from ocufed_client.grading.retina import INNER, MEMBRANE, Retina, mean_of_rows, usual
 from ocufed_client.preparing.flatten import Flattened
+from ocufed_client.preparing.numerics import median, most, quantile, smooth
 from ocufed_client.reading import reasons
 
 
@@ -28,13 +29,13 @@ def fills_the_picture(scan: Flattened, _: Retina) -> bool:
 
 def signal_drops(_: Flattened, retina: Retina) -> bool:
     """No layer is bright in some run of columns. A vessel's shadow is too narrow to count."""
-    brightest = smooth(retina.light[:, 20:], 5, axis=1).max(axis=1)
-    return bool(most(brightest, 3)[:, INNER].min() < 0.45 * np.quantile(brightest, 0.75))
+    brightest = smooth(retina.light[:, 20:], 5, axis=-2).max(axis=1)
+    return bool(most(brightest, 3)[:, INNER].min() < 0.45 * quantile(brightest, 0.75))
 
 
 def is_noisy(_: Flattened, retina: Retina) -> bool:
     """Noise rivals the layers, or lights up the vitreous. A swollen retina may hide that."""
-    vitreous = median(retina.beneath_surface(-9, -3))[median(retina.surface) > 5]
+    vitreous = usual(retina.beneath_surface(-9, -3))[usual(retina.surface) > 5]
     is_grainy = retina.noise.max() > 0.06
     return bool(retina.noise.max() > 0.17 or (is_grainy and (vitreous > 0.07).any()))
 
@@ -51,25 +52,23 @@ def is_upside_down(scan: Flattened, _: Retina) -> bool:
     light = scan.whole_depth[:, :, 4:-4:2]
     summed = (light.clip(0.15, 0.4) - 0.15).cumsum(axis=1)
     first, last = ((summed < share * summed[:, -1:]).sum(axis=1) for share in (0.1, 0.9))
-    beyond = np.arange(5, 15)[:, None]
-    above, below = (
-        np.take_along_axis(light, rows.clip(0, light.shape[1] - 1), axis=1).mean(axis=1)
-        for rows in (first[:, None] - beyond, last[:, None] + beyond)
-    )
-    return bool(median(above - below).max() > 0.06)
+    above = mean_of_rows(light, first, range(-5, -15, -1))
+    below = mean_of_rows(light, last, range(5, 15))
+    return bool(usual(above - below).max() > 0.06)
 
 
 def is_blurred(_: Flattened, retina: Retina) -> bool:
     """The outer retina shows no thin bright band."""
     light = smooth(retina.light[:, 26:58], 5)
     return bool(
-        median((2 * light[:, 2:-2] - light[:, :-4] - light[:, 4:]).max(axis=1)).min() < 0.22
+        usual((2 * light[:, 2:-2] - light[:, :-4] - light[:, 4:]).max(axis=1)).min() < 0.22
     )
 
 
 def is_saturated(scan: Flattened, _: Retina) -> bool:
     """A column's brightest grey spans more rows than any one layer does."""
-    return bool((scan.whole_depth[..., INNER] > 0.97).sum(axis=1).mean() > 7)
+    light = scan.whole_depth[..., INNER]
+    return bool(np.count_nonzero(light > 0.97) > 7 * light[:, 0].size)
 
 
 def has_a_seam(_: Flattened, retina: Retina) -> bool:
@@ -79,7 +78,7 @@ def has_a_seam(_: Flattened, retina: Retina) -> bool:
     near, far = light[..., 7:-5] - light[..., 5:-7], light[..., 12:] - light[..., :-12]
     change = np.minimum(np.abs(near), np.abs(far))[..., 7:-7]  # a vessel's shadow soon ends
     parts = np.array([change[:, :17].mean(axis=1), change[:, 17:].mean(axis=1)])
-    beyond_noise = (parts - 2 * np.median(parts, axis=2, keepdims=True)).min(axis=0)
+    beyond_noise = (parts - 2 * median(parts)[..., None]).min(axis=0)
     return bool(beyond_noise.mean(axis=0).max() > 0.055 or beyond_noise.max() > 0.13)
 
 
@@ -95,7 +94,7 @@ def is_not_flat(_: Flattened, retina: Retina) -> bool:
 
     Beneath atrophy the choroid is bright too, but from the membrane down.
     """
-    light = smooth(retina.light[:, 30:], 3, axis=1)
+    light = smooth(retina.light[:, 30:], 3, axis=-2)
     on_membrane, beneath = light[:, :26].max(axis=1), light[:, 26:].max(axis=1)
     is_sunken = most(on_membrane - beneath, 9)[:, INNER].min() < -0.3
     return bool(is_sunken or most(retina.thickness, 9)[:, INNER].min() < 0.07)
@@ -103,7 +102,7 @@ def is_not_flat(_: Flattened, retina: Retina) -> bool:
 
 def misses_the_fovea(_: Flattened, retina: Retina) -> bool:
     """The retina is as thin as in the periphery, and has no pit."""
-    is_thin = np.median(smooth(retina.thickness, 7), axis=0)[INNER].max() < 0.29
+    is_thin = median(smooth(retina.thickness, 7), axis=0)[INNER].max() < 0.29
     return bool(is_thin and retina.pit < 0.012)
 
 

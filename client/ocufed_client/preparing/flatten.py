@@ -16,6 +16,7 @@ from ocufed_client.preparing.membrane import (
     Floats,
     find_membrane,
 )
+from ocufed_client.preparing.numerics import quantile
 
 ROW_MM = (ABOVE_MM + BELOW_MM) / ROWS
 COLUMN_MM = WIDTH_MM / COLUMNS
@@ -48,7 +49,7 @@ def prepare_b_scans(b_scans: NDArray[Any], row_mm: float, column_mm: float) -> F
     membrane_mm = np.polynomial.polynomial.polyval(across, polynomials.T)
     flat, inside = _follow(sampled, membrane_mm, depth_mm / rows)
     pixels = standard_grey(flat, inside, margin=(COLUMNS - columns) // 2)
-    dark, bright = np.quantile(coarse[:, ::2, ::4], [0.15, 0.99]).tolist()
+    dark, bright = (quantile(coarse[:, ::2, ::4], share) for share in (0.15, 0.99))
     return Flattened(pixels, inside, (coarse - dark) / (bright - dark + 1e-6))
 
 
@@ -67,13 +68,14 @@ def _follow(
     """Sample each column around its membrane, and say which samples lie inside the image."""
     count, rows, columns = b_scans.shape
     from_membrane = (np.arange(ROWS, dtype=np.float32)[:, None] + 0.5) * ROW_MM - ABOVE_MM
-    at = (membrane_mm[:, None] / row_mm - 0.5).astype(np.float32) + from_membrane / row_mm
-    inside = (at >= -0.5) & (at <= rows - 0.5)
-    np.clip(at, 0, rows - 1.001, out=at)
-    upper = np.floor(at)
-    at -= upper
-    index = upper.astype(np.intp) * columns
-    index += np.arange(count)[:, None, None] * rows * columns + np.arange(columns)
-    pixels = b_scans.ravel()
-    above, below = pixels.take(index), pixels[columns:].take(index)
-    return above + (below - above) * at, inside
+    membranes = (membrane_mm / row_mm - 0.5).astype(np.float32)
+    flat = np.empty((count, ROWS, columns), np.float32)
+    inside = np.empty(flat.shape, bool)
+    for place, pixels in enumerate(b_scans.reshape(count, -1)):  # one fits the processor's cache
+        at = membranes[place] + from_membrane / row_mm
+        inside[place] = (at >= -0.5) & (at <= rows - 0.5)
+        upper = np.floor(at.clip(0, rows - 1.001, out=at))
+        index = (upper * columns + np.arange(columns, dtype=np.float32)).astype(np.intp)
+        above, below = (pixels[start:].take(index, mode="clip") for start in (0, columns))
+        np.add(above, (below - above) * (at - upper), out=flat[place])
+    return flat, inside

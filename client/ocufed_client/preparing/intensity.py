@@ -63,11 +63,14 @@ def standard_grey(flat: Floats, inside: NDArray[np.bool_], margin: int) -> NDArr
     middle = np.clip(percentile(0.08, 0.25, 0.6), dark + 0.15 * span, dark + 0.7 * span)
     lower_slope = (RETINA_GREY - VITREOUS_GREY) / float(middle - dark)
     upper_slope = (RPE_GREY - RETINA_GREY) / float(bright - middle)
-    centred = flat - float(middle)
-    grey = centred * lower_slope + np.maximum(centred, 0) * (upper_slope - lower_slope)
-    pixels = np.clip(grey + (RETINA_GREY + 0.5), 0, 255).astype(np.uint8)
-    pixels[~inside] = VITREOUS_GREY
-    return np.pad(pixels, ((0, 0), (0, 0), (margin, margin)), constant_values=VITREOUS_GREY)
+    pixels = np.full((len(flat), ROWS, flat.shape[2] + 2 * margin), VITREOUS_GREY, np.uint8)
+    fields = pixels[..., margin : margin + flat.shape[2]]
+    for b_scan, field in zip(flat, fields, strict=True):  # one fits the processor's cache
+        centred = b_scan - float(middle)
+        grey = centred * lower_slope + centred.clip(0, np.inf) * (upper_slope - lower_slope)
+        field[:] = (grey + (RETINA_GREY + 0.5)).clip(0, 255)
+    fields[~inside] = VITREOUS_GREY
+    return pixels
 
 
 def _require_layers(blocks: Floats, usable: NDArray[np.bool_]) -> None:
@@ -81,6 +84,6 @@ def _require_layers(blocks: Floats, usable: NDArray[np.bool_]) -> None:
 def _block_means(images: Floats) -> Floats:
     count, _, columns = images.shape
     whole = images[:, :, : columns - columns % BLOCK_COLUMNS]
-    rows = whole.reshape(count, ROWS // BLOCK_ROWS, BLOCK_ROWS, -1).sum(axis=2)
+    rows = whole[:, ::BLOCK_ROWS] + whole[:, 1::BLOCK_ROWS]
     weights = np.full(BLOCK_COLUMNS, 1 / (BLOCK_ROWS * BLOCK_COLUMNS), np.float32)
     return (rows.reshape(-1, BLOCK_COLUMNS) @ weights).reshape(count, ROWS // BLOCK_ROWS, -1)

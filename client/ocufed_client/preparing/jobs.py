@@ -104,7 +104,7 @@ def _from_volume(volume: Volume, for_prediction: bool) -> Prepared:
         volume.filing,
         "oct",
         flattened.pixels.tobytes(),
-        _thumbnail(b_scans[len(b_scans) // 2]).tobytes(),
+        b"" if for_prediction else _thumbnail(b_scans[len(b_scans) // 2]).tobytes(),
         volume.assumptions,
         volume.b_scans,
         volume.width_mm,

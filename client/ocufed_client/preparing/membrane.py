@@ -8,6 +8,8 @@ above a curve (drusen) are ignored and votes just below it count against it, so 
 import numpy as np
 from numpy.typing import NDArray
 
+from ocufed_client.preparing.numerics import highest_so_far, quantile
+
 Floats = NDArray[np.float32]
 
 # The grid that the search runs on, whatever the scanner's.
@@ -48,39 +50,40 @@ def find_membrane(b_scans: Floats, width_mm: float) -> NDArray[np.float64]:
 
 def _votes(b_scans: Floats) -> tuple[Floats, Floats]:
     """Each column's depth in mm for the membrane, and the weight of that vote."""
-    rows, margin = b_scans.shape[1], 32
-    light = np.maximum(b_scans - np.quantile(b_scans[:, ::2, ::4], 0.1), 0)
-    light = np.pad(light, ((0, 0), (0, margin), (0, 0)), mode="edge")
-    sums = np.pad(light.cumsum(axis=1), ((0, 0), (margin + 1, 0), (0, 0)))
+    (count, rows, columns), margin = b_scans.shape, 32
+    # From here on, arrays are (row, B-scan, column), so that a run of rows is one block of memory.
+    sums = np.zeros((margin + 1 + rows + margin, count, columns), np.float32)
+    light = (b_scans - quantile(b_scans[:, ::2, ::4], 0.1)).clip(0, np.inf).swapaxes(0, 1)
+    sums[margin + 1 : -margin], sums[-margin:] = light, light[-1]
+    np.cumsum(sums[margin:], axis=0, out=sums[margin:])
 
     def mean(start: int, stop: int) -> Floats:
         """The light between two distances, in rows, down from the top edge of each row."""
-        upper, lower = (sums[:, margin + at : margin + at + rows] for at in (start, stop))
-        return (lower - upper) / (stop - start)
+        return (sums[margin + stop :][:rows] - sums[margin + start :][:rows]) / (stop - start)
 
     # The membrane has a retina over it, which the nerve fibre layer lacks.
     cover = mean(-30, -9)
-    cover /= 0.5 * cover.max(axis=1).mean(axis=1)[:, None, None] + 1e-9
+    cover /= 0.5 * cover.max(axis=0).mean(axis=1, keepdims=True) + 1e-9
     # The RPE is a thin bright band, between the dark nuclear layer and the dimmer choroid...
     over, band, under = mean(-14, -8), mean(-3, 0), (mean(0, 3) + mean(2, 8)) / 2
-    rpe = (band - 0.7 * under - 0.55 * over) * np.minimum(cover + 0.25, 1)
+    rpe = (band - 0.7 * under - 0.55 * over) * (cover + 0.25).clip(0, 1)
     # ...with no other such band beneath it.
-    ridge = np.maximum(band - np.maximum(under, over), 0)
-    rpe[:, :-8] -= 0.7 * np.maximum.accumulate(ridge[:, ::-1], axis=1)[:, ::-1][:, 8:]
+    ridge = (band - np.maximum(under, over)).clip(0, np.inf)
+    rpe[:-8] -= 0.7 * highest_so_far(ridge[:7:-1])[::-1]
     # Where the RPE is gone, a thick bright slab begins at the membrane.
-    slab = 0.75 * (np.minimum(mean(0, 4), mean(7, 13)) - mean(-4, -1)) * np.minimum(cover, 1)
+    slab = 0.75 * (np.minimum(mean(0, 4), mean(7, 13)) - mean(-4, -1)) * cover.clip(0, 1)
 
-    best = np.maximum(rpe, slab).argmax(axis=1)[:, None]
-    rpe, slab = (np.take_along_axis(evidence, best, axis=1) for evidence in (rpe, slab))
-    strength = np.maximum(np.maximum(rpe, slab), 0)[:, 0]
+    best, places = np.maximum(rpe, slab).argmax(axis=0), np.indices((count, columns), sparse=True)
+    rpe, slab = rpe[best, *places], slab[best, *places]
+    strength = np.maximum(np.maximum(rpe, slab), 0)
     usual = np.sort(strength, axis=1)[:, [-SEARCH_COLUMNS // 5]] + 1e-9
 
     # The centre of the step in brightness places the edge between rows.
-    near = np.clip(best + np.arange(-2, 3)[:, None], 0, rows - 1)
-    step = np.take_along_axis(mean(-2, 0) - mean(0, 2), near, axis=1) * np.sign(rpe - slab)
+    near = np.clip(best + np.arange(-2, 3)[:, None, None], 0, rows - 1)
+    step = (mean(-2, 0) - mean(0, 2))[near, *places] * np.sign(rpe - slab)
     pull = np.maximum(step, 0) ** 2 + 1e-12
-    edge = (pull * near).sum(axis=1) / pull.sum(axis=1)
-    edge += 0.7 * (slab > rpe)[:, 0]  # the slab begins with the membrane's own thickness
+    edge = (pull * near).sum(axis=0) / pull.sum(axis=0)
+    edge += 0.7 * (slab > rpe)  # the slab begins with the membrane's own thickness
     return (edge * SEARCH_ROW_MM).astype(np.float32), np.minimum(strength / usual, 1) ** 2
 
 
@@ -90,7 +93,7 @@ def _best_candidates(
     cubics = (depths @ _THROUGH_VOTES).reshape(len(depths), -1, 4)
     curves = cubics @ _POWERS[:, :4].T.astype(np.float32)
     below = (depths[:, None] - curves) / (1.5 * AGREEMENT_MM)
-    agreement = np.maximum(1 - below**2, 0) - np.float32(0.7) * ((below > 1) & (below < 7))
+    agreement = (1 - below**2).clip(0, 1) - np.float32(0.7) * ((below > 1) & (below < 7))
     # An eye is a bowl: a dome or an S needs more votes.
     cubics *= to_full_width[:4]
     oddness = np.maximum(cubics[..., 2], 0) + np.abs(cubics[..., 3])

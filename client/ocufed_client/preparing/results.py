@@ -14,7 +14,7 @@ class Prepared:
     filing: Filing
     modality: Modality
     pixels: bytes
-    thumbnail: bytes
+    thumbnail: bytes  # for `client check`; a volume that is prepared for prediction has none
     assumptions: tuple[str, ...]
     b_scans: int = 0  # a photograph has no geometry
     width_mm: float = 0.0

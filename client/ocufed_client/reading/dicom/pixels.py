@@ -1,8 +1,8 @@
 """Decodes chosen frames of a DICOM file without reading the others.
 
-pydicom decodes uncompressed frames, and imagecodecs compressed ones. In the default install pydicom
-can't read JPEG-LS or lossless and 12-bit JPEG, and it takes 20 times as long over RLE. For other
-JPEG and JPEG 2000 it is no faster, and a frame with a damaged size can make it allocate a gigabyte.
+imagecodecs decodes the compressed ones. In the default install pydicom can't read JPEG-LS or
+lossless and 12-bit JPEG, and it takes 20 times as long over RLE. For other JPEG and JPEG 2000 it
+is no faster, and a frame with a damaged size can make it allocate a gigabyte.
 """
 
 import os
@@ -15,7 +15,6 @@ import numpy as np
 from imagecodecs import jpeg8_decode, jpegls_decode
 from numpy.typing import NDArray
 from pydicom import uid
-from pydicom.pixels.decoders.base import get_decoder
 
 from ocufed_client.reading import codecs, reasons
 from ocufed_client.reading.dicom.header import Header, is_by, open_body
@@ -25,13 +24,6 @@ from ocufed_client.reading.reasons import Unusable
 UNDEFINED_LENGTH = 0xFFFFFFFF
 ITEM, END_OF_ITEMS = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 MAX_FRAGMENTS = 200_000
-UNSIGNED_GREY = {
-    "pixel_keyword": "PixelData",
-    "pixel_vr": "OB",
-    "pixel_representation": 0,
-    "samples_per_pixel": 1,
-    "photometric_interpretation": "MONOCHROME2",
-}
 
 DECODERS: dict[uid.UID, Callable[..., NDArray[Any]]] = {
     **dict.fromkeys(uid.JPEGTransferSyntaxes, partial(codecs.decode_jpeg, jpeg8_decode)),
@@ -86,17 +78,14 @@ def _check_uncompressed_length(body: BinaryIO, header: Header, length: int) -> N
 def _decode_uncompressed(
     body: BinaryIO, header: Header, indices: Sequence[int]
 ) -> Iterator[NDArray[Any]]:
-    """Yield every bit that is stored, since pydicom would ignore HighBit."""
-    options: dict[str, Any] = {
-        "rows": header.tags.Rows,
-        "columns": header.tags.Columns,
-        "number_of_frames": header.frames,
-        "bits_allocated": header.tags.BitsAllocated,
-        "bits_stored": header.tags.BitsAllocated,
-        **UNSIGNED_GREY,
-    }
-    decoder = get_decoder(header.syntax)
-    return (frame for frame, _ in decoder.iter_array(body, indices=indices, raw=True, **options))
+    """Yield every bit that is stored."""
+    order = ">" if header.syntax == uid.ExplicitVRBigEndian else "<"
+    kind = np.dtype(f"{order}u{header.tags.BitsAllocated // 8}")
+    start, shape = body.tell(), (header.tags.Rows, header.tags.Columns)
+    length = shape[0] * shape[1] * kind.itemsize
+    for index in indices:
+        body.seek(start + index * length)
+        yield np.frombuffer(body.read(length), kind).reshape(shape)
 
 
 def _decode_compressed(
