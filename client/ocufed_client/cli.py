@@ -99,10 +99,13 @@ def predict(
 ) -> None:
     """Forecast from OCT scans or photographs, offline."""
     horizons = parse_months(months or [])
-    _load_torch()
-    from ocufed_client.predict_command import predict_to_csv
+    from ocufed_client.forecast.intake import head_start
 
-    predict_to_csv(model, paths, out, site, horizons, pages, patients)
+    with head_start(model, paths, site) as ahead:
+        _load_torch()
+        from ocufed_client.predict_command import predict_to_csv
+
+        predict_to_csv(model, paths, out, site, horizons, pages, patients, ahead)
 
 
 @cli.command("map")

@@ -167,6 +167,9 @@ class Images[Net: Backbone]:
             self.store.keep_outputs(keep_as, source, keys.tolist(), outputs)
         return outputs
 
+    def scans_a_batch(self, keys: Array) -> int:
+        return max(self._triplets_a_batch(keys) // len(self.firsts), 1)
+
     def _computed(
         self, keys: Array, head: Callable[[Tensor], Tensor], firsts: Sequence[int], rough: bool
     ) -> Array:

@@ -9,9 +9,8 @@ from ocufed.forecast.evaluation import beyond_follow_up
 from ocufed.forecast.model import load_model
 from ocufed.terminal import note
 from ocufed_client.csv_output import Value, require_csv_output, rounded, write_csv
-from ocufed_client.forecast.inference import sheets_among
+from ocufed_client.forecast.intake import HeadStart, sheets_among
 from ocufed_client.forecast.predict import NO_NORMS, Forecast, horizons_with, reading
-from ocufed_client.pages.eyes import require_pages_folder, write_eye_pages
 
 FIRST_COLUMNS = "path", "patient_id", "eye", "date", "risk", "risk_group"
 ENDS = "low", "high"
@@ -25,16 +24,19 @@ def predict_to_csv(
     months: Sequence[float] = (),
     pages: Path | None = None,
     patients: Path | None = None,
+    ahead: HeadStart | None = None,
 ) -> None:
     if out.exists() and any(out.samefile(sheet) for sheet in sheets_among(paths)):
         raise UserError(f"{out} lists the scans, and would be replaced. Choose another --out.")
     require_csv_output(out, FIRST_COLUMNS, "a table of forecasts")
     if pages:
+        from ocufed_client.pages.eyes import require_pages_folder, write_eye_pages  # a slow import
+
         require_pages_folder(pages)
     model = load_model(model_file)
     if not model.norms:
         note(NO_NORMS)
-    with reading(model, paths, site, months, patients) as read:
+    with reading(model, paths, site, months, patients, ahead) as read:
         rows = [_row(forecast) for forecast in read.results]
         write_csv(out, list(rows[0]), (list(row.values()) for row in rows))
         note(f"{len(read.forecasts):,} forecasts are in {out}.")

@@ -56,7 +56,9 @@ def track[Item](
     items: Iterable[Item], description: str, total: int | None = None
 ) -> Iterator[Item]:
     """Yield `items` under a progress bar. Bars may nest. A log gets a line now and then."""
-    total = total or length_hint(items)
+    if (total := total or length_hint(items)) == 1:
+        yield from items
+        return
     with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),

@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import compress
@@ -12,7 +12,6 @@ from typing import Literal
 import numpy as np
 
 from ocufed.errors import UserError
-from ocufed.files import scratch_folder
 from ocufed.forecast.calibration import RISK_GROUPS
 from ocufed.forecast.metadata import ForecastMetadata
 from ocufed.forecast.model import Model, Network
@@ -23,13 +22,13 @@ from ocufed.terminal import note
 from ocufed_client.devices import choose_device
 from ocufed_client.features import Images
 from ocufed_client.forecast.geometry import pixel_size
-from ocufed_client.forecast.inference import graded_scans, scores_and_objections
+from ocufed_client.forecast.inference import scores_and_objections
+from ocufed_client.forecast.intake import HeadStart, graded_scans, scratch_store, settings_of
 from ocufed_client.forecast.patient_facts import PatientFacts, facts_for_prediction
-from ocufed_client.preparing.store import ScanStore
 from ocufed_client.reading import reasons
 from ocufed_client.reading.scan import Side, Skipped, UnfiledScan
 from ocufed_client.reading.skips import by_assumption, tell_skipped
-from ocufed_client.site import ColumnNames, SiteSettings, named_folder, read_site_settings
+from ocufed_client.site import ColumnNames, named_folder
 
 SCAN_NAMES: dict[Modality, str] = {"oct": "OCT volume", "fundus": "photograph"}
 LEAST_PROBABILITY = 5e-5  # for a model that doesn't say how many scans it was trained on
@@ -100,13 +99,14 @@ def reading(
     site: Path | None = None,
     months: Sequence[float] = (),
     patients: Path | None = None,
+    ahead: HeadStart | None = None,
 ) -> Iterator[Reading]:
     """Prepare the scans in `paths` and forecast them. The prepared scans are deleted afterwards."""
     horizons, name = horizons_with(model, months), site_name(site, model.metadata)
-    settings = read_site_settings(site) if site and site.is_dir() else SiteSettings()
+    settings = settings_of(site)
     device, modality = choose_device(settings.device), model.metadata.architecture.modality
 
-    with scratch_folder() as scratch, ScanStore(scratch / "scans.sqlite") as store:
+    with nullcontext(ahead()) if ahead else scratch_store() as store:
         scans, skipped = graded_scans(store, paths, settings, modality)
         refused = [
             Forecast.refused(one, horizons) for one in skipped if one.reason != reasons.LEFT_OUT

@@ -60,9 +60,7 @@ def is_upside_down(scan: Flattened, _: Retina) -> bool:
 def is_blurred(_: Flattened, retina: Retina) -> bool:
     """The outer retina shows no thin bright band."""
     light = smooth(retina.light[:, 26:58], 5)
-    return bool(
-        usual((2 * light[:, 2:-2] - light[:, :-4] - light[:, 4:]).max(axis=1)).min() < 0.22
-    )
+    return bool(usual((2 * light[:, 2:-2] - light[:, :-4] - light[:, 4:]).max(axis=1)).min() < 0.22)
 
 
 def is_saturated(scan: Flattened, _: Retina) -> bool:

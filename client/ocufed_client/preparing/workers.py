@@ -46,7 +46,9 @@ def _in_workers[Job, Result](
     if workers == 1 or multiprocessing.current_process().daemon:  # a daemon may have no children
         yield from map(work, jobs)
         return
-    pool = ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),), env=ONE_THREAD)
+    pool = ProcessPoolExecutor(
+        workers, initializer=serve_parent, initargs=(os.getpid(),), env=ONE_THREAD
+    )
     running: deque[Any] = deque()
     try:
         while chunk := list(islice(jobs, batch)):
@@ -68,7 +70,7 @@ def _run_batch[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) 
     return [work(job) for job in jobs]
 
 
-def _serve(parent: int) -> None:
+def serve_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 

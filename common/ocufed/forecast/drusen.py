@@ -5,6 +5,8 @@ trained weights. Each measures how far the pigment epithelium (RPE) rises above 
 Heights are in rows of 5 µm.
 """
 
+from functools import cache
+
 import numpy as np
 import torch
 from scipy.interpolate import BSpline
@@ -87,16 +89,22 @@ def measure_drusen(b_scans: Array) -> Array:
 def trace_epithelium(b_scans: Array) -> Array:
     """Return the row of the RPE's top in each column, along the best path across each B-scan."""
     rows = np.arange(ROWS, dtype=np.float32)
-    band = np.zeros((ROWS, ROWS), np.float32)
-    for depths, weight in BAND.items():
-        covered = np.add.outer(range(ROWS), range(*depths)).clip(0, ROWS - 1)
-        band += weight * np.eye(ROWS)[covered].mean(axis=1)
-    gain = band @ np.ascontiguousarray(b_scans.T)
+    gain = _band() @ np.ascontiguousarray(b_scans.T)
     gain -= INNER_COST * (INNER_RETINA - rows[:, None]).clip(0)
     best = best_paths(gain)
     best -= best.max(axis=1, keepdims=True)
     chances = np.exp(best.clip(-1) / TEMPERATURE)  # numbers nearer to zero would be slow
     return (rows @ chances / chances.sum(axis=1)).T
+
+
+@cache
+def _band() -> Array:
+    """The matrix that weighs a column's light by BAND, for each row that the RPE may begin in."""
+    band = np.zeros((ROWS, ROWS), np.float32)
+    for depths, weight in BAND.items():
+        covered = np.add.outer(range(ROWS), range(*depths)).clip(0, ROWS - 1)
+        band += weight * np.eye(ROWS)[covered].mean(axis=1)
+    return band
 
 
 def best_paths(gain: Array) -> Array:

@@ -6,20 +6,22 @@ An array is named `trunk.*` if no task trains it, and `<task>.*` otherwise.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import torch
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from ocufed.errors import UserError
 from ocufed.messages import Array
 from ocufed.model.architecture import Architecture
-from ocufed.model.network import Backbone
-from ocufed.model.outline import outlined
 from ocufed.records import Record
 from ocufed.scans import PREPARATION_VERSION, require_preparation
 from ocufed.tensor_files import Format
+
+if TYPE_CHECKING:  # a file is read without torch
+    import torch
+
+    from ocufed.model.network import Backbone
 
 MODEL = Format("model", version=5, checked_since=3)
 
@@ -67,16 +69,20 @@ class Section:
             )
         return array
 
-    @torch.no_grad()
     def network[Net: Backbone](self, kind: type[Net], architecture: Architecture) -> Net:
         """Build the section's network. It is first tried without memory, as a header may lie."""
+        import torch
+
+        from ocufed.model.outline import outlined
+
         try:
             with outlined():
                 outline = kind.blank(architecture)
             for name, tensor in (outline.trunk() | outline.branch()).items():
                 self.array(name, tensor.shape)
             network = self.fill(kind.blank(architecture))
-            found = network.features(torch.zeros(1, 3, architecture.rows, architecture.columns))
+            with torch.no_grad():
+                found = network.features(torch.zeros(1, 3, architecture.rows, architecture.columns))
             if found.shape[1:] != (architecture.features,):
                 raise ValueError("it has another number of features")
         except UserError:
@@ -87,11 +93,12 @@ class Section:
             ) from error
         return network
 
-    @torch.no_grad()
     def fill[Net: Backbone](self, network: Net) -> Net:
         """Copy the section's weights into `network`, and return it."""
+        import torch
+
         for name, tensor in (network.trunk() | network.branch()).items():
-            tensor.copy_(torch.from_numpy(self.array(name, tensor.shape)))
+            tensor.detach().copy_(torch.from_numpy(self.array(name, tensor.shape)))
         return network
 
     def require_current_preparation(self) -> None:

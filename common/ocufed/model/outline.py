@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ocufed.model.quick_imports import SHAPE_RULES, finish_import
+
 # What initialisers do to a weight in place. None of it changes a shape.
 FILLS = {"uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "erfinv_", "clamp_"}
 FILLS |= {"add_", "mul_", "div_", "zero_", "fill_", "constant_"}
@@ -22,7 +24,11 @@ class _WithoutFills(TorchFunctionMode):
         first = args[0] if args else kwargs.get("tensor")
         if getattr(func, "__name__", "") in FILLS and getattr(first, "is_meta", False):
             return first
-        return func(*args, **kwargs)
+        try:
+            return func(*args, **kwargs)
+        except NotImplementedError:
+            finish_import(SHAPE_RULES)
+            return func(*args, **kwargs)
 
 
 @contextmanager

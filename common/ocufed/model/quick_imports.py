@@ -12,8 +12,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+SHAPE_RULES = "torch._meta_registrations"  # for tensors without values, beyond the built-in ones
 DEFERRED = {
-    *("torch._meta_registrations", "torch.export"),
+    *(SHAPE_RULES, "torch.export"),
     *("torchvision", "torchvision.ops", "timm.data"),
     *("numpy.f2py", "numpy.testing"),  # scipy imports them
 }
@@ -76,8 +77,15 @@ def timm_has(encoder: str) -> bool:
     for name in *usual, *filter(_is_family, [*sys.modules]):
         if timm.is_model(encoder):
             break
-        _run(sys.modules.get(name))
+        finish_import(name)
     return timm.is_model(encoder)
+
+
+def finish_import(name: str) -> None:
+    """Run a module's code now, if it was deferred."""
+    if isinstance(module := sys.modules.get(name), _Deferred):
+        with import_module("torch").device("cpu"):  # even within an outline
+            _run(module)
 
 
 def _is_family(name: str) -> bool:
@@ -85,10 +93,8 @@ def _is_family(name: str) -> bool:
 
 
 def _run(module: Any) -> None:
-    if isinstance(module, _Deferred):
-        deferred: Any = module
-        deferred.__class__ = ModuleType
-        deferred.__loader__.exec_module(module)
+    module.__class__ = ModuleType
+    module.__loader__.exec_module(module)
 
 
 def _undecorated(function: Any = None, *_: object, **__: object) -> Any:
