@@ -2,16 +2,17 @@
 
 import datetime
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import batched
+from itertools import batched, chain
 from pathlib import Path
 
 import numpy as np
 
 from ocufed.errors import UserError
 from ocufed.messages import Array
+from ocufed.screening.encoder import Encoder
 from ocufed.screening.model import Screener, load_screener
 from ocufed.terminal import note, track
 from ocufed_client.csv_output import Value, require_csv_output, rounded, write_csv
@@ -25,10 +26,14 @@ from ocufed_client.screening.eyes import verdict
 from ocufed_client.screening.features import frame_features
 from ocufed_client.screening.pictures import Picture, Place, group_files, read_pictures
 from ocufed_client.site import SiteSettings, read_site_settings
+from ocufed_client.threads import side_by_side
 
 FIRST_COLUMNS = "path", "class", "probability"
 LAST_COLUMNS = "unfamiliar", "unfamiliarity", "patient_id", "eye", "date", "b_scan", "b_scans"
-PICTURES_AT_ONCE = 64  # enough to fill a GPU's batches, in flat memory
+CPU_GROUP, GPU_GROUP = 4, 128  # frames that are worth a pass through the encoder
+SCORED_AT_ONCE = 64  # pictures
+
+type _Read = tuple[Path, Picture]  # a picture and its first file
 
 
 @dataclass(frozen=True)
@@ -79,22 +84,16 @@ def screen(
     encoder = screener.encoder.placed_on(choose_device(device or settings.device))
     pictures = _pictures(paths, settings, screener.metadata.whole_volumes)
     eyes: dict[object, list[_Scored]] = defaultdict(list)
-    for batch in batched(pictures, PICTURES_AT_ONCE, strict=False):
-        by_picture = frame_features(encoder, [picture.frames for _, picture in batch])
-        for (path, picture), frames in zip(batch, by_picture, strict=True):
-            features = frames if picture.places else frames.mean(axis=0, keepdims=True)
-            scores = screener.log_probabilities(features), screener.unfamiliarity(features)
-            scored = _Scored(path, picture.modality, picture.filing, picture.places, *scores)
+    for batch in batched(_with_features(encoder, pictures), SCORED_AT_ONCE, strict=False):
+        for scored in _scored(screener, batch):
             eyes[scored.visit or len(eyes)].append(scored)
     if not eyes:
         raise UserError(f"There is no usable image in {', '.join(map(str, paths))}.")
     return [_screening(scans, screener.metadata.classes) for scans in eyes.values()]
 
 
-def _pictures(
-    paths: Sequence[Path], settings: SiteSettings, whole: bool
-) -> Iterator[tuple[Path, Picture]]:
-    """Yield each picture and its first file, while other processes read the next ones."""
+def _pictures(paths: Sequence[Path], settings: SiteSettings, whole: bool) -> Iterator[_Read]:
+    """Yield each picture, while other processes read the next ones."""
     groups = group_files({Path(file): None for path in paths for file, _ in stamped_files(path)})
     read = run_jobs(partial(read_pictures, whole=whole), groups, len(groups))
     skipped = []
@@ -107,6 +106,43 @@ def _pictures(
             else:
                 yield files[0], picture
     tell_skipped(skipped)
+
+
+def _with_features(encoder: Encoder, pictures: Iterable[_Read]) -> Iterator[tuple[_Read, Array]]:
+    """Yield each picture with its features: a row a B-scan if it was read whole, or else one."""
+
+    def read(group: Sequence[_Read]) -> list[tuple[_Read, Array]]:
+        found = frame_features(encoder, [picture.frames for _, picture in group])
+        return [
+            (each, rows if each[1].places else rows.mean(axis=0, keepdims=True))
+            for each, rows in zip(group, found, strict=True)
+        ]
+
+    groups = _grouped(pictures, CPU_GROUP if encoder.device.type == "cpu" else GPU_GROUP)
+    return chain.from_iterable(side_by_side(read, groups, encoder.device))
+
+
+def _grouped(pictures: Iterable[_Read], frames: int) -> Iterator[list[_Read]]:
+    """Yield groups of at least this many frames, and then the rest."""
+    group: list[_Read] = []
+    for each in pictures:
+        group.append(each)
+        if sum(len(picture.frames) for _, picture in group) >= frames:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _scored(screener: Screener, batch: Sequence[tuple[_Read, Array]]) -> Iterator[_Scored]:
+    """Score many pictures together, since each call reads the whole covariance."""
+    features = np.concatenate([rows for _, rows in batch])
+    scores = screener.log_probabilities(features), screener.unfamiliarity(features)
+    end = 0
+    for (path, picture), rows in batch:
+        own = slice(end, end := end + len(rows))
+        about = path, picture.modality, picture.filing, picture.places
+        yield _Scored(*about, scores[0][own], scores[1][own])
 
 
 def _objection(picture: Picture, settings: SiteSettings) -> str | None:
