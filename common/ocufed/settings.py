@@ -13,7 +13,6 @@ from ocufed.records import Names, Record, added_later
 from ocufed.screening import config as screening_config
 from ocufed.screening.config import ScreeningConfig
 from ocufed.splits import Split
-from ocufed.tasks import BUILT_IN, load_task
 from ocufed.yaml_files import checked, read_yaml
 
 
@@ -80,6 +79,8 @@ class StudySettings(Record):
 
     def of_task(self, name: str) -> Any:
         """The task's section, as an instance of its `Task.settings`."""
+        from ocufed.tasks import BUILT_IN, load_task  # slow, and most commands need no task
+
         if name in BUILT_IN:
             return getattr(self, name)
         return checked(load_task(name).settings, self.tasks[name], f"The settings of '{name}'")
@@ -125,6 +126,8 @@ def load_settings(
             defaults = merged(defaults, {"screening": {"frozen_encoder": "none"}})
     settings = checked(StudySettings, merged(defaults, typed | chosen), source)
     for name in settings.tasks:
+        from ocufed.tasks import BUILT_IN
+
         if name in BUILT_IN:
             raise UserError(f"{source}: '{name}' has its own section. Move it out of 'tasks'.")
         settings.of_task(name)  # so that a mistake shows before any site is asked
