@@ -106,8 +106,8 @@ def zero_words(like: Array, bits: Bits) -> Array:
 
 def peak(array: Array) -> float:
     """Return the largest magnitude in `array`, or NaN if it holds a NaN."""
-    ends = [end for part in blocks(array.ravel()) for end in (part.max(), -part.min())]
-    return float(np.max(ends, initial=0))
+    ends = [end for part in blocks(array.ravel()) for end in (part.min(), part.max())]
+    return float(np.abs(np.array(ends, float)).max(initial=0))
 
 
 def is_plausible(array: Array, sites: int = 1) -> bool:
