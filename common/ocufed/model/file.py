@@ -73,14 +73,16 @@ class Section:
         """Build the section's network. It is first tried without memory, as a header may lie."""
         import torch
 
-        from ocufed.model.outline import outlined
+        from ocufed.model.outline import WithoutFills, outlined
 
         try:
             with outlined():
                 outline = kind.blank(architecture)
             for name, tensor in (outline.trunk() | outline.branch()).items():
                 self.array(name, tensor.shape)
-            network = self.fill(kind.blank(architecture))
+            with WithoutFills():
+                network = kind.blank(architecture)
+            self.fill(network)
             with torch.no_grad():
                 found = network.features(torch.zeros(1, 3, architecture.rows, architecture.columns))
             if found.shape[1:] != (architecture.features,):

@@ -14,15 +14,19 @@ FILLS = {"uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "erfinv_", 
 FILLS |= {"add_", "mul_", "div_", "zero_", "fill_", "constant_"}
 
 
-class _WithoutFills(TorchFunctionMode):
-    """torch would import its compiler to fill weights that have no values, which takes seconds."""
+class WithoutFills(TorchFunctionMode):
+    """Skips the initialisers of weights, and of tensors without values.
+
+    For the latter, torch would import its compiler, which takes seconds.
+    """
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         first = args[0] if args else kwargs.get("tensor")
-        if getattr(func, "__name__", "") in FILLS and getattr(first, "is_meta", False):
+        is_skipped = isinstance(first, torch.nn.Parameter) or getattr(first, "is_meta", False)
+        if is_skipped and getattr(func, "__name__", "") in FILLS:
             return first
         try:
             return func(*args, **kwargs)
@@ -34,5 +38,5 @@ class _WithoutFills(TorchFunctionMode):
 @contextmanager
 def outlined() -> Iterator[None]:
     """Networks that are built within this have shapes, but no values."""
-    with torch.device("meta"), _WithoutFills():
+    with torch.device("meta"), WithoutFills():
         yield
