@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from ocufed.errors import UserError
+from ocufed.model.quick_imports import import_for_inference
 from ocufed.scans import Modality
 from ocufed.signals import interrupt_on_termination
 from ocufed.terminal import VersionOption, note, run_command
@@ -102,7 +103,7 @@ def predict(
     from ocufed_client.forecast.intake import head_start
 
     with head_start(model, paths, site) as ahead:
-        _load_torch()
+        import_for_inference()
         from ocufed_client.predict_command import predict_to_csv
 
         predict_to_csv(model, paths, out, site, horizons, pages, patients, ahead)
@@ -140,7 +141,7 @@ def screen(
     ] = None,
 ) -> None:
     """Name the disease class of OCT volumes, B-scans and fundus photographs, offline."""
-    _load_torch()
+    import_for_inference()
     from ocufed_client.screening.screen import screen_to_csv
 
     screen_to_csv(model, paths, out, site, device)
@@ -208,12 +209,6 @@ def approve(
         typer.confirm("Approve it?", abort=True)
     kept.approve(received.experiment)
     note(f"{experiment} is approved, until its description or settings change.")
-
-
-def _load_torch() -> None:
-    from ocufed.model.quick_imports import import_for_inference
-
-    import_for_inference()
 
 
 def _existing(state: Path | None) -> Path | None:
