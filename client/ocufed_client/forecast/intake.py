@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -46,7 +47,7 @@ def head_start(model: Path, paths: Sequence[Path], site: Path | None) -> Iterato
 
     def prepare(parent: int) -> None:
         serve_parent(parent)
-        with suppress(Exception), store:
+        with _termination(signal.SIG_UNBLOCK), suppress(Exception), store:
             header: Any = read_sections(model)["forecast"].header
             modality = Architecture.model_validate(header["architecture"]).modality
             graded_scans(store, paths, settings_of(site), modality)
@@ -61,12 +62,23 @@ def head_start(model: Path, paths: Sequence[Path], site: Path | None) -> Iterato
             yield lambda: store
             return
         helper = multiprocessing.get_context("fork").Process(target=prepare, args=(os.getpid(),))
-        helper.start()
+        # A process that is still starting, or already ending, would print the signal and go on.
+        with _termination(signal.SIG_BLOCK):
+            helper.start()
         try:
             yield finished
         finally:
             helper.terminate()
             helper.join()
+
+
+@contextmanager
+def _termination(how: int) -> Iterator[None]:
+    before = signal.pthread_sigmask(how, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def sheets_among(paths: Sequence[Path]) -> list[Path]:
