@@ -3,7 +3,8 @@
 import logging
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ class MessageHandler:
     def __init__(
         self,
         responder: Answering,
-        kinds: Sequence[type[Request[Any, Any]]],
+        kinds: Iterable[type[Request[Any, Any]]],
         state: Path,
         min_sites: int = 1,
         on_failure: Callable[[Exception], None] = log_failure,
@@ -112,14 +113,17 @@ class MessageHandler:
         rules: Callable[[], str] = str,
         needs_approval: bool = False,
     ) -> None:
-        self._responder = responder
-        self._kinds = {kind.kind(): kind for kind in kinds}
+        self._responder, self._listed_kinds = responder, kinds
         self._state, self._outbox = state, Outbox(state)
         self._rules, self._needs_approval = rules, needs_approval
         self._min_sites = min_sites
         self._on_failure = on_failure
         self._long_lived = long_lived
         self._cache = cache or AttachmentCache()
+
+    @cached_property
+    def _kinds(self) -> dict[str, type[Request[Any, Any]]]:
+        return {kind.kind(): kind for kind in self._listed_kinds}
 
     def reply_to(self, content: RecordDict) -> RecordDict:
         """Return the reply to one message. An error becomes a status, without its text."""
@@ -278,21 +282,25 @@ def client_app(handler_for: Callable[[Context], MessageHandler]) -> ClientApp:
 
 def open_handler(site: Site, long_lived: bool = True) -> MessageHandler:
     """Read the site's data, which may take long, and get ready to answer."""
-    from ocufed.tasks import request_types
-
     policy = site.settings.policy
-    kinds = request_types(policy.tasks)
     responder = _responder(site) if long_lived else _OnDemand(site)
     rules = site.settings.model_dump_json(include={"outcomes_use", "policy", "privacy"})
     return MessageHandler(
         responder,
-        kinds,
+        _request_types(site),
         site.state,
         policy.min_sites,
         long_lived=long_lived,
         rules=lambda: rules + site.opt_out_stamp(),
         needs_approval=policy.needs_approval,
     )
+
+
+def _request_types(site: Site) -> Iterator[type[Request[Any, Any]]]:
+    """Import the tasks only once a request comes. A step of the secure sum needs none."""
+    from ocufed.tasks import request_types
+
+    yield from request_types(site.settings.policy.tasks)
 
 
 def _responder(site: Site) -> Answering:
