@@ -26,6 +26,7 @@ from ocufed.secure_sum import (
     apply_masks,
     decode,
     encode,
+    peak,
     public_key,
 )
 from ocufed.splits import Split
@@ -257,3 +258,11 @@ def test_a_site_joins_no_sum_that_is_smaller_than_its_policy_allows(tmp_path, mo
     assert ask(federation_on(grid, writer)).sites == ("a", "b")
     assert writer.status.sites["c"].problem == wire.ReplyStatus.TOO_FEW_SITES
     assert not any(arrays for site, _, arrays in grid.received if site == "c")
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "expected"),
+    [([], "float32", 0), ([2, 3], "uint64", 3), ([-128, 5], "int8", 128), ([1, -4], "float32", 4)],
+)
+def test_the_peak_is_the_largest_magnitude_in_any_type(values, dtype, expected):
+    assert peak(np.array(values, dtype)) == expected
