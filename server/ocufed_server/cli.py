@@ -128,6 +128,7 @@ def evaluate(
         if out.name == "metrics.json" and out.resolve().is_relative_to(study.resolve()):
             raise UserError(f"{out} holds the study's own results. Choose another --out.")
         require_own(out, b'{\n  "format_version": ', "an evaluation")
+        _load_torch()
         host_evaluation(opened, model, out)
 
 
@@ -135,6 +136,7 @@ def evaluate(
 def census(study: Study, as_json: Json = False, experiment: Experiment = DEFAULT) -> None:
     """Count the sites' patients, eyes and events, without training."""
     with _stoppable("Stopped."):
+        _load_torch()
         from ocufed_server.hosting.queries import host_census
         from ocufed_server.hosting.study_folder import open_study
 
@@ -151,6 +153,7 @@ def compare(
 ) -> None:
     """Give the paired differences between two models' figures, with 95% intervals."""
     with _stoppable("Stopped."):
+        _load_torch()
         from ocufed_server.hosting.queries import host_comparison
         from ocufed_server.hosting.study_folder import open_study
 
@@ -214,6 +217,12 @@ def renew(
 
     expiry = study_folder.renew(study_folder.open_study(study), host or ())
     note(f"The new certificate is valid until {expiry:%Y-%m-%d}. A running study uses it at once.")
+
+
+def _load_torch() -> None:
+    from ocufed.model.quick_timm import import_timm_for_inference
+
+    import_timm_for_inference()
 
 
 @contextmanager
