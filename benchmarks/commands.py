@@ -1,58 +1,98 @@
-"""Every command that needs no network, on a small site and on a larger one of another scanner."""
+"""Every command, on a small site and on a larger one, of a scanner that was kept out of tuning."""
 
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measuring import BIN, Command, Cost, Row, measure
+from benchmarks.rounds import Contender, free_port
+from ocufed_sim.screening.images import write_images
 from ocufed_sim.synthetic.course import Population
 from ocufed_sim.synthetic.site import SitePlan, write_site
 
 SMALL, LARGE = 15, 60  # patients
-STUDY = "forecast: {rounds: 2, steps: 2}"
-NOTEBOOK = """
-import sys
-from ocufed_sim.notebook import load_model
-load_model(sys.argv[1]).forecast(sys.argv[2])
+CLASSES = "oct/normal", "oct/dme"
+STUDY = """\
+preset: quick
+forecast: {rounds: 2, steps: 2}
+screening: {rounds: 1, steps: 1}
 """
+CLIENT, SERVER, SIMULATE = (BIN / name for name in ("client", "server", "simulate"))
+IMPORT = "import sys; from ocufed_sim import notebook"
 
 
 def commands(folder: Path) -> Iterator[Row]:
-    small, large = (_costs(folder / str(patients), patients) for patients in (SMALL, LARGE))
-    for name, cost in large.items():
+    for program in CLIENT, SERVER, SIMULATE:
+        yield f"`{program.name} --help`", str(measure(program, "--help")), "", ""
+    small = dict(_costs(folder / "small", SMALL))
+    for name, cost in _costs(folder / "large", LARGE):
         growth = f"{cost.cpu_seconds / small[name].cpu_seconds:.1f}x the processor time"
         yield f"{name}, {LARGE} patients", str(cost), f"{SMALL} patients: {small[name]}", growth
-    server, study = BIN / "server", folder / "study"
-    fixed: dict[str, Command] = {
-        "`client --help`": (BIN / "client", "--help"),
-        "`simulate --help`": (BIN / "simulate", "--help"),
-        "`server init`": (server, "init", study, "--host", "127.0.0.1"),
-        "`server add-site`": (server, "add-site", study, "a", "--kit", folder / "kit"),
-        "`server status`": (server, "status", study),
-        "`server experiments`": (server, "experiments", study),
-        "`server remove-site`": (server, "remove-site", study, "a"),
-    }
-    yield from ((name, str(measure(*command)), "", "") for name, command in fixed.items())
 
 
-def _costs(folder: Path, patients: int) -> dict[str, Cost]:
-    plan = SitePlan("site", "Damson", patients, population=Population(first_stage=0.7))
-    site, out = write_site(folder / "site", plan), folder / "out"
-    (folder / "study.yaml").write_text(STUDY)
-    client, model = BIN / "client", out / "model.safetensors"
-    simulate = BIN / "simulate", site, "--out", out, "--config", folder / "study.yaml"
-    state = "--site", site, "--state", out / "state" / site.name
-    predict = client, "predict", site / "scans", "--model", model, "--out", folder / "forecasts.csv"
-    timed: dict[str, Command] = {
-        "`client check`": (client, "check", "--site", site),
-        "`client check` again": (client, "check", "--site", site),
+def _costs(folder: Path, patients: int) -> Iterator[tuple[str, Cost]]:
+    """A `server` command's processor time is its own. The site's shows in the time by the clock."""
+    with Contender(folder) as deployment:
+        plan = SitePlan("site", "Damson", patients, population=Population(first_stage=0.7))
+        site, study = write_site(folder / "site", plan), folder / "study"
+        write_images(site, dict.fromkeys(CLASSES, patients))
+        (folder / "study.yaml").write_text(STUDY)
+        yield from _measured(_simulating(site, folder) | _enrolling(site, study))
+        (study / "study.yaml").write_text(STUDY)
+        deployment.start(CLIENT, "--site", site)
+        yield from _measured(_coordinating(study) | _using(site, study, folder))
+
+
+def _measured(timed: dict[str, Command]) -> Iterator[tuple[str, Cost]]:
+    return ((name, measure(*command)) for name, command in timed.items())
+
+
+def _simulating(site: Path, folder: Path) -> dict[str, Command]:
+    simulate = SIMULATE, site, "--out", folder / "out", "--config", folder / "study.yaml"
+    model = folder / "out/model.safetensors"
+    return {
+        "`client check`": (CLIENT, "check", "--site", site),
+        "`client check` again": (CLIENT, "check", "--site", site),
         "`simulate`, two short rounds": simulate,
         "`simulate --census`": (*simulate, "--census"),
         "`simulate --evaluate`": (*simulate, "--evaluate", model),
         "`simulate --compare`": (*simulate, "--compare", model, model),
-        "`client status`": (client, "status", *state),
-        "`client audit`": (client, "audit", *state),
-        "`client predict --pages`": (*predict, "--pages", folder / "pages"),
-        "the notebook's `forecast`": (sys.executable, "-c", NOTEBOOK, model, site / "scans"),
     }
-    return {name: measure(*command) for name, command in timed.items()}
+
+
+def _enrolling(site: Path, study: Path) -> dict[str, Command]:
+    address = "--host", "127.0.0.1", "--bind", "127.0.0.1", "--port", str(free_port())
+    return {
+        "`server init`": (SERVER, "init", study, *address),
+        "`server add-site`": (SERVER, "add-site", study, site.name, "--kit", site / "kit"),
+        "`server renew`": (SERVER, "renew", study),
+    }
+
+
+def _coordinating(study: Path) -> dict[str, Command]:
+    experiment = study, "--experiment", "first"
+    return {
+        "`server run`, two short rounds": (SERVER, "run", *experiment),
+        "`server census`": (SERVER, "census", *experiment),
+        "`server evaluate`": (SERVER, "evaluate", *experiment),
+        "`server compare`": (SERVER, "compare", *experiment, "first", "first"),
+        "`server add-class`": (SERVER, "add-class", *experiment, *CLASSES),
+        "`server status`": (SERVER, "status", *experiment),
+        "`server experiments`": (SERVER, "experiments", study),
+        "`server remove-site`": (SERVER, "remove-site", study, "site"),
+    }
+
+
+def _using(site: Path, study: Path, folder: Path) -> dict[str, Command]:
+    model, scans = study / "experiments/first/model.safetensors", site / "scans"
+    predict = CLIENT, "predict", scans, "--model", model, "--out", folder / "forecasts.csv"
+    screen = CLIENT, "screen", site / "images", "--model", model, "--out", folder / "classes.csv"
+    forecast = f"{IMPORT}; notebook.load_model(sys.argv[1]).forecast(sys.argv[2])"
+    return {
+        "`client status`": (CLIENT, "status", "--site", site),
+        "`client audit`": (CLIENT, "audit", "--site", site),
+        "`client predict --pages`": (*predict, "--pages", folder / "pages"),
+        "`client screen`": screen,
+        "importing the notebook's functions": (sys.executable, "-c", IMPORT),
+        "the notebook's `forecast`": (sys.executable, "-c", forecast, model, scans),
+    }

@@ -90,7 +90,7 @@ class Contender(ExitStack):
         return Timing(stamps[0] - self._started, *medians)
 
     def study(self) -> StudyFolder:
-        study = init_study(self.folder / "study", ["127.0.0.1"], _free_port(), "127.0.0.1", "quick")
+        study = init_study(self.folder / "study", ["127.0.0.1"], free_port(), "127.0.0.1", "quick")
         for name in NAMES:
             add_site(study, name, self.folder / name / "kit")
         return study
@@ -141,13 +141,13 @@ def _deploy_stock_flower(stock: Contender) -> subprocess.Popen[bytes]:
         stock.start(
             *("flower-supernode", "--superlink", address, "--root-certificates", authority),
             *("--auth-supernode-private-key", folder / name / "kit/site.key"),
-            *("--host", "127.0.0.1", "--port", _free_port()),
+            *("--host", "127.0.0.1", "--port", free_port()),
             home=name,
         )
     return stock.start("flwr", "run", folder / "app", "own", "--stream")
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
