@@ -220,9 +220,9 @@ def renew(
 
 
 def _load_torch() -> None:
-    from ocufed.model.quick_timm import import_timm_for_inference
+    from ocufed.model.quick_imports import import_for_inference
 
-    import_timm_for_inference()
+    import_for_inference()
 
 
 @contextmanager
