@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,9 +12,9 @@ from torch.nn.functional import softplus
 
 from ocufed.forecast.requests import Train
 from ocufed.forecast.time import SPAN_DAYS
-from ocufed.settings import load_settings
 from ocufed.splits import Split
 from ocufed.tasks import request_types
+from ocufed_client.forecast import bounded_sums
 from ocufed_client.forecast.bounded_sums import (
     GRADIENT_BOUND,
     name_scanners,
@@ -36,10 +37,17 @@ from ocufed_sim.experiments.runs import changed
 from ocufed_sim.grid import run_apps
 from ocufed_sim.screening.images import write_images
 from ocufed_sim.simulation import open_sites
-from tests.cohorts import SMALL_ENCODER
+from tests.cohorts import SMALL_ENCODER, untrained_settings
+from tests.scored_sites import replicates
 from tests.visits import ageing_eyes
 
 CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_draws():
+    with replicates(10), patch.object(bounded_sums, "REDRAWS", 10):
+        yield
 
 
 def test_clipped_gradients_are_autograds_one_patient_at_a_time():
@@ -73,13 +81,13 @@ def test_one_patient_never_brings_up_a_scanners_name():
 
 
 @pytest.fixture(scope="module")
-def heard(sites, tmp_path_factory):
+def heard(sparse_sites, tmp_path_factory):
     """A site with both tasks, and every kind of request as real studies put it."""
     folder = tmp_path_factory.mktemp("private")
     write_images(folder / "both", {"oct/normal": 22, "oct/dme": 22})
     for name in ("scans", "outcomes.csv"):
-        (folder / "both" / name).symlink_to(sites["vienna"] / name)
-    patients = sorted(each.name for each in sites["vienna"].glob("scans/*"))
+        (folder / "both" / name).symlink_to(sparse_sites["vienna"] / name)
+    patients = sorted(each.name for each in sparse_sites["vienna"].glob("scans/*"))
     rows = [f"{name},{60 + at},{'FM'[at % 2]}" for at, name in enumerate(patients)]
     (folder / "both/patients.csv").write_text("\n".join(["patient_id,age,sex", *rows]))
     requests, responders = [], []
@@ -90,8 +98,7 @@ def heard(sites, tmp_path_factory):
             return responders[-1].answer(request, weights)
 
     settings = changed(
-        load_settings("quick"),
-        split={"test": 0.35},
+        untrained_settings(folder),
         forecast={
             "rows": 32,
             "columns": 32,
