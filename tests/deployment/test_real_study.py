@@ -6,15 +6,18 @@ from safetensors.numpy import load_file
 
 from ocufed_sim import notebook
 from ocufed_sim.screening.images import write_images
-from tests.cohorts import untrained_settings
+from tests.cohorts import SMALL_ENCODER, untrained_settings
 from tests.deployment.real_deployment import RealDeployment, pooled_cindex
+
+SCREENING = f"screening: {{frozen_encoder: {SMALL_ENCODER}, size: 32, rounds: 1, steps: 1}}"
 
 
 def test_a_deployed_study_matches_its_simulation(sparse_sites, with_sparse_stores, tmp_path):
     """With a very small encoder. `long_checks.py` compares the two with a pretrained one."""
     weights = untrained_settings(tmp_path).encoder_weights
     study = (tmp_path / "study.yaml").read_text().replace("steps: 12", "steps: 2")
-    sites, simulation = sparse_sites, with_sparse_stores(tmp_path / "simulation")
+    sites = {name: sparse_sites[name] for name in ("vienna", "southampton")}
+    simulation = with_sparse_stores(tmp_path / "simulation")
     with RealDeployment(tmp_path, sites, study) as real:
         shutil.copy(weights, real.study.path)
         for name in sites:  # the scans need not be prepared twice
@@ -38,7 +41,7 @@ def test_a_deployed_study_matches_its_simulation(sparse_sites, with_sparse_store
         assert pooled_cindex(real.study.path / "evaluation.json") == pytest.approx(simulated)
         forecasts = load_file(real.study.path / "model.safetensors")
         with real.study.settings_file.open("a") as settings:
-            settings.write("screening: {size: 32, rounds: 1, steps: 1}")
+            settings.write(SCREENING)
         increment = real.start("server", "add-class", real.study.path, "OCT/normal", "oct/dme")
         assert increment.exit_code() == 0, increment.output
         real.assert_model_delivered()

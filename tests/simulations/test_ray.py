@@ -9,9 +9,10 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from ocufed.errors import UserError
-from ocufed_sim import cli
+from ocufed_sim import cli, notebook
 from tests.cohorts import untrained_settings
 from tests.deployment.namespaces import has_namespaces
 from tests.deployment.processes import BIN
@@ -38,14 +39,13 @@ def test_sites_on_ray_give_the_same_model(sparse_sites, with_sparse_stores, tmp_
     folders = [sparse_sites["moorfields"], sparse_sites["southampton"]]
     untrained_settings(tmp_path)
     config.write_text(config.read_text().replace("steps: 12", "steps: 2"))
-    with_sparse_stores(tmp_path / "here")
-    simulate = [BIN / "simulate", *folders, "--config", config, "--out"]
-    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # sums round by how they are split
-    subprocess.run([*simulate, tmp_path / "here"], env=one_thread, check=True)
+    notebook.simulate(folders, out=with_sparse_stores(tmp_path / "here"), config=config)
 
+    simulate = [BIN / "simulate", *folders, "--config", config, "--ray", "local"]
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}  # sums round by how they are split
     with TemporaryDirectory() as short_path:  # for Ray's sockets
-        variables = one_thread | {"HF_HUB_OFFLINE": "1", "RAY_TMPDIR": short_path}
-        command = [*ALONE, *simulate, tmp_path / "ray", "--ray", "local"]
+        variables = os.environ | threads | {"HF_HUB_OFFLINE": "1", "RAY_TMPDIR": short_path}
+        command = [*ALONE, *simulate, "--out", with_sparse_stores(tmp_path / "ray")]
         subprocess.run(command, env=variables, check=True, timeout=600)
         logs = os.listdir(f"{short_path}/ray/session_latest/logs")  # noqa: PTH208
     assert "raylet.out" in logs and "dashboard.log" not in logs, (

@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -50,12 +49,19 @@ def risk_of(row, study):
 
 
 @pytest.fixture(scope="module")
-def forecasts(sites, finished_study, tmp_path_factory):
-    """Of every scan, made with no model hub and no cache of one."""
+def held_out(sites):
+    """The folders of the test patients."""
+    folders = (folder for site in sites.values() for folder in site.glob("scans/*"))
+    return [each for each in folders if Split(test=0.35).holds("test", patient_hash(each.name))]
+
+
+@pytest.fixture(scope="module")
+def forecasts(held_out, finished_study, tmp_path_factory):
+    """Of every scan that the study was tested on, made with no model hub and no cache of one."""
     folder = tmp_path_factory.mktemp("forecasts")
     done = run(
         *("client", "predict", "--model", finished_study / "model.safetensors", "--months", "3,18"),
-        *(*(site / "scans" for site in sites.values()), "--out", folder / "all.csv"),
+        *(*held_out, "--out", folder / "all.csv"),
         HF_HUB_OFFLINE="1",
         HF_HOME=str(folder / "empty"),
     )
@@ -63,8 +69,8 @@ def forecasts(sites, finished_study, tmp_path_factory):
     return read_csv(folder / "all.csv")
 
 
-def test_predict_gives_one_ordered_row_a_volume(sites, forecasts):
-    files = {str(file) for site in sites.values() for file in site.rglob("*.dcm")}
+def test_predict_gives_one_ordered_row_a_volume(held_out, forecasts):
+    files = {str(file) for folder in held_out for file in folder.glob("*.dcm")}
     assert sorted(row["path"] for row in forecasts) == sorted(files)
     assert len(given(forecasts)) >= 0.97 * len(forecasts)
     for row in given(forecasts):
@@ -101,7 +107,7 @@ def test_pooled_metrics_are_those_of_the_predicted_rows(sites, finished_study, f
         outcome = sheet[row["patient_id"], row["eye"]]
         end = outcome["conversion_date"] or outcome["last_visit_date"]
         days = (np.datetime64(end) - np.datetime64(row["date"])).astype(int)
-        if days > 0 and Split(test=0.35).holds("test", patient_hash(row["patient_id"])):
+        if days > 0:
             rows.append((risk_of(row, finished_study), days, bool(outcome["conversion_date"])))
     risk, days, event = map(np.array, zip(*rows, strict=True))
 
@@ -125,9 +131,9 @@ def test_the_sources_are_left_alone_and_each_site_gets_the_model(sites, finished
 def test_the_same_seed_gives_the_same_model_without_the_sheet_that_only_scores(
     sites, finished_study, with_stores, tmp_path
 ):
-    bare = tmp_path / "southampton"
+    (bare := tmp_path / "southampton").mkdir()
     with_stores(tmp_path / "out")
-    shutil.copytree(sites["southampton"] / "scans", bare / "scans")
+    (bare / "site.yaml").write_text(f"scans: {sites['southampton'] / 'scans'}")
     (tmp_path / "study.yaml").write_text(SHORT_STUDY)
     folders = bare, sites["moorfields"], sites["vienna"]
     done = run("simulate", *folders, "--out", tmp_path / "out", "--config", tmp_path / "study.yaml")

@@ -207,7 +207,7 @@ class SiteNode:
         timeout: httpx.Timeout = TIMEOUT,
         chunk: Mapping[str, str] | None = None,
     ) -> bytes:
-        body = request if chunk else request.SerializeToString()
+        body = request if isinstance(request, bytes) else request.SerializeToString()
         response = self._client.post(call, body, timeout, chunk)
         while response.status_code == HTTPStatus.TOO_MANY_REQUESTS:  # other sites are uploading
             time.sleep(RETRY_SECONDS)
