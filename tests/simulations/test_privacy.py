@@ -73,7 +73,6 @@ def test_a_private_study_learns_stays_in_budget_and_then_ends(
 def test_sites_with_and_without_privacy_train_both_tasks_together(
     sparse_sites, settings, with_sparse_stores, tmp_path, monkeypatch
 ):
-    """The noise is seeded, since with so few patients some draws hide the private site's class."""
     monkeypatch.setattr(gaussian, "standard_noise", np.random.default_rng(0).standard_normal)
     open_site = with_settings(sparse_sites["vienna"], tmp_path / "vienna", "")
     private = with_settings(

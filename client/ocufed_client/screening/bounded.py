@@ -28,7 +28,7 @@ from ocufed_client.screening.features import Extractor
 
 # Of what is left, so that some remains for classes that come later.
 COUNTING_SHARE, MEANS_SHARE, EVALUATION_SHARE = 0.12, 0.7, 0.4
-OFFSETS_SHARE = 0.8  # of the means' cost
+CENTRE_SHARE, OFFSETS_SHARE = 0.1, 0.8  # of the means' cost
 CLEAR_OF_NOISE = 3.5  # standard deviations
 MOST_NOISE = 0.1  # of a recall that is still shown
 
@@ -148,10 +148,7 @@ def _class_sums(examples: Examples, classes: int, values: Array) -> Array:
 
 def _spheres(examples: Examples, features: Array, patients: Array, mechanism: Mechanism) -> Array:
     """Return each class's mean and radius. Features are centred first, to lose less by clipping."""
-    length = mechanism.median_size(examples.patient_hash, np.linalg.norm(features, axis=1), 0.05)
-    by_class = _class_sums(examples, len(patients), features)
-    whole = by_class.reshape(len(by_class), len(patients), features.shape[1]).sum(axis=1)
-    centre = mechanism.sum(whole, 1.2 * length, 0.1) / patients.sum()
+    centre = _centre(examples, features, patients, mechanism)
     radius = mechanism.median_size(
         examples.patient_hash, np.linalg.norm(features - centre, axis=1), 0.05
     )
@@ -160,3 +157,16 @@ def _spheres(examples: Examples, features: Array, patients: Array, mechanism: Me
     )
     means = centre + offsets.reshape(len(patients), -1) / patients[:, None]
     return np.column_stack([means, np.full(len(patients), radius)])
+
+
+def _centre(examples: Examples, features: Array, patients: Array, mechanism: Mechanism) -> Array:
+    """Return the noised mean of all classes, shrunk towards zero as far as its noise warrants.
+
+    With few patients, that noise is longer than the features, and centring would lengthen them.
+    """
+    length = mechanism.median_size(examples.patient_hash, np.linalg.norm(features, axis=1), 0.05)
+    by_class = _class_sums(examples, len(patients), features)
+    whole = by_class.reshape(len(by_class), len(patients), features.shape[1]).sum(axis=1)
+    bound, count = 1.2 * length, patients.sum()
+    noise = features.shape[1] * (mechanism.deviation(bound, CENTRE_SHARE) / count) ** 2
+    return mechanism.sum(whole, bound, CENTRE_SHARE) / count * length**2 / (length**2 + noise)

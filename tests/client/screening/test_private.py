@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ocufed.screening.architecture import ScreeningArchitecture
-from ocufed.screening.requests import CountImages, TallyImages
+from ocufed.screening.requests import CountImages, SumClassMoments, TallyImages
 from ocufed.splits import Split
 from ocufed_client.features import fingerprint
 from ocufed_client.privacy import gaussian
@@ -66,6 +66,24 @@ def test_a_class_that_comes_later_is_counted_again_and_no_other_is(budget, tmp_p
     assert offered(IMAGES[::2]) == offered(IMAGES) == CLASSES[:1]
     assert offered(IMAGES, missing=CLASSES[1:]) == offered(IMAGES, missing=CLASSES) == CLASSES
     assert len(Ledger.read(tmp_path).charges) == 2
+
+
+def test_centring_a_small_class_adds_no_noise_to_its_mean(tmp_path, monkeypatch):
+    """The oracle is the Gaussian mechanism on the features as they are, at the same cost."""
+    rng, size = np.random.default_rng(0), 1536
+    monkeypatch.setattr(gaussian, "standard_noise", rng.standard_normal)
+    features = rng.normal(size=size) + 0.4 * rng.normal(size=(80, size))
+    extractor = SimpleNamespace(features=lambda _, __, keys: features[keys])
+    gate = Gate(budget=Budget(Privacy(epsilon=16), tmp_path, "screening", 1))
+    answers = BoundedAnswers(IMAGES[:80:2], extractor, gate)
+    asked = {"round": 0, "classes": CLASSES, "split": Split()}
+    answers.count(CountImages(**asked), {})
+    architecture = ARCHITECTURE.changed(features=size)
+    sums = answers.moments(SumClassMoments(architecture=architecture, **asked), WEIGHTS)
+
+    precision, count = Ledger.read(tmp_path).charges[-1].precision, sums.counts[0]
+    plain = np.linalg.norm(features[0]) * np.sqrt(size / precision) / count
+    assert np.linalg.norm(sums.totals[0] / count - features.mean(axis=0)) < 1.15 * plain
 
 
 def test_one_patients_copy_never_removes_another_patients_image(tmp_path):
