@@ -15,7 +15,11 @@ from ocufed_server.forecast.strategy import train
 from ocufed_sim.experiments.runs import Hospital, changed
 from ocufed_sim.grid import run_apps
 
-SECURE_SUM = "ocufed_server.aggregator.secure_sum", "ocufed_client.privacy.outbox.Outbox.put"
+SECURE_SUM = (
+    "ocufed_server.secure_sum.SecureSum.gauge",
+    "ocufed_server.secure_sum.SecureSum.total",
+    "ocufed_client.privacy.outbox.Outbox.put",
+)
 
 
 class TimeIsUp(Exception):

@@ -70,9 +70,9 @@ def time_spent_in(*functions: str) -> Iterator[list[float]]:
     seconds: list[float] = []
 
     def timed(function: Callable[..., object]) -> Callable[..., object]:
-        def call(*arguments: object) -> object:
+        def call(*arguments: object, **named: object) -> object:
             started = process_time()
-            result = function(*arguments)
+            result = function(*arguments, **named)
             seconds.append(process_time() - started)
             return result
 
