@@ -65,7 +65,8 @@ def test_a_name_that_is_no_plain_folder_name_is_refused(study, name):
 
 
 def test_an_experiment_keeps_the_settings_that_it_began_with(study):
-    study.settings_file.write_text("preset: quick\nseed: 1\nstart_from: old/model.safetensors\n")
+    files = "start_from: old/model.safetensors\nscreening: {frozen_weights: dino.pth}\n"
+    study.settings_file.write_text(f"preset: quick\nseed: 1\n{files}")
     began = load_settings(config=study.settings_file)
     open_to_run(study.path, "größer")
     study.settings_file.write_text("seed: 2  # mine\n")

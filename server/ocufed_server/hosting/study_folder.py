@@ -116,14 +116,22 @@ def open_to_run(path: Path, experiment: str) -> StudyFolder:
 def _as_seen_from(folder: Path, settings_file: Path) -> bytes:
     """Return the settings for a file in `folder`, with relative paths that still hold there."""
     typed, way_back = read_yaml(settings_file), Path(os.path.relpath(settings_file.parent, folder))
-    moved = {
-        key: (way_back / path).as_posix()
-        for key in ("encoder_weights", "start_from")
-        if isinstance(path := typed.get(key), str) and not Path(path).expanduser().is_absolute()
-    }
-    if not moved:
+    files = (
+        (typed, "encoder_weights"),
+        (typed, "start_from"),
+        (typed.get("screening"), "frozen_weights"),
+    )
+    relative = [(section, key) for section, key in files if _is_relative(section, key)]
+    for section, key in relative:
+        section[key] = (way_back / section[key]).as_posix()
+    if not relative:
         return settings_file.read_bytes()
-    return yaml.safe_dump(typed | moved, sort_keys=False, allow_unicode=True).encode()
+    return yaml.safe_dump(typed, sort_keys=False, allow_unicode=True).encode()
+
+
+def _is_relative(section: object, key: str) -> bool:
+    path = section.get(key) if isinstance(section, dict) else None
+    return isinstance(path, str) and not Path(path).expanduser().is_absolute()
 
 
 def init_study(
