@@ -124,6 +124,9 @@ def load_settings(
             chosen["screening"] = screening | {"frozen_weights": file}
         elif any((typed | screening).get(key) is not None for key in FINE_TUNING_KEYS):
             defaults = merged(defaults, {"screening": {"frozen_encoder": "none"}})
+        has_own = defaults is not PRESETS[preset] or screening.get("frozen_encoder") is not None
+        if has_own and defaults["screening"].get("tuned_groups"):
+            defaults = merged(defaults, {"screening": screening_config.UNTUNED})
     settings = checked(StudySettings, merged(defaults, typed | chosen), source)
     for name in settings.tasks:
         from ocufed.tasks import BUILT_IN

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import JsonValue
 
@@ -20,6 +20,7 @@ from ocufed.messages import (
     Total,
 )
 from ocufed.records import Record, added_later, read_record
+from ocufed.screening.config import UNTUNED, ScreeningConfig
 from ocufed.settings import PRESETS, StudySettings
 from ocufed.terminal import note
 from ocufed.versions import Software, software
@@ -65,7 +66,9 @@ class Run(Record):
     sites: dict[str, Software] = {}
     finished: datetime | None = None
     model: str | None = None  # the SHA-256 of the model file that it wrote
-    knew_frozen_encoders: bool = added_later(False)  # so the presets of its day had them
+    # Whether the presets of its day had these.
+    knew_frozen_encoders: bool = added_later(False)
+    knew_tuned_groups: bool = added_later(False)
 
 
 class ExperimentRecord(Record):
@@ -95,16 +98,28 @@ class ExperimentRecord(Record):
 def with_earlier_defaults(settings: StudySettings, folder: Path) -> StudySettings:
     """Keep the defaults that a folder's study began with, where they have changed since.
 
-    These are ImageNet's normalisation, and fine-tuning in place of screening's frozen encoder.
-    Under others, a private site would not find the releases that it has paid for.
+    These are ImageNet's normalisation, and how screening's encoder is chosen and trained. Under
+    others, a private site would not find the releases that it has paid for.
     """
     record = ExperimentRecord.read(folder)
+    if record.predates_records or (record.runs and not record.runs[0].knew_tuned_groups):
+        settings = settings.changed(screening=_untuned(settings, record))
     if record.predates_records or (record.runs and not record.runs[0].knew_frozen_encoders):
         screening = settings.screening
         preset = PRESETS[settings.preset]["screening"].get("frozen_encoder")
         if screening.frozen_encoder == preset and not screening.frozen_weights:
             settings = settings.changed(screening=screening.changed(frozen_encoder=None))
     return settings.changed(own_normalisation=False) if record.predates_records else settings
+
+
+def _untuned(settings: StudySettings, record: ExperimentRecord) -> ScreeningConfig:
+    """Undo the preset's tuning. A value that the study last ran with was typed, and stays."""
+    now, preset = settings.screening, PRESETS[settings.preset]["screening"]
+    if now.tuned_groups != preset.get("tuned_groups"):
+        return now
+    last: Any = record.runs[-1].settings["screening"] if record.runs else {}
+    as_preset = (key for key in UNTUNED if getattr(now, key) == preset[key] != last.get(key))
+    return now.changed(**{key: UNTUNED[key] for key in as_preset})
 
 
 class Recorder:
@@ -120,6 +135,7 @@ class Recorder:
             files={key: digest for key, file in files.items() if (digest := file_digest(file))},
             coordinator=software(),
             knew_frozen_encoders=True,
+            knew_tuned_groups=True,
         )
         self.record = earlier = ExperimentRecord.read(folder)
         resumes = any((folder / name).exists() for name in (CHECKPOINT_FILE, VERSIONS_FOLDER))

@@ -59,10 +59,10 @@ def train_round(
         return request.zeros(weights)
     steps = max(round(request.steps * min(chances.sum(), 1)), FEWEST_STEPS)
     rates = np.linspace(*request.learning_rates, steps, endpoint=False) * warm_up(steps, WARM_STEPS)
-    is_frozen = request.architecture.frozen
-    shape = steps, batch_size * (HEAD_BATCHES if is_frozen else 1)
+    head_only = request.architecture.head_only
+    shape = steps, batch_size * (HEAD_BATCHES if head_only else 1)
     draws = rng.choice(len(examples), shape, p=chances / chances.sum())
-    train = _train_head if is_frozen else _train_branch
+    train = _train_head if head_only else _train_branch
     trained = train(request, weights, examples, extractor, loss_of, rng, draws, rates.tolist())
 
     count, drawn = len(request.classes), examples[trained.rows]

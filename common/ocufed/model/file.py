@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # a file is read without torch
 
     from ocufed.model.network import Backbone
 
-MODEL = Format("model", version=5, checked_since=3)
+MODEL = Format("model", version=6, checked_since=3)
 
 
 class Header(BaseModel):

@@ -35,8 +35,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.encoder = encoder
-        groups = group_parameters(encoder, encoder.group_matcher(coarse=True))  # type: ignore[operator]
-        for _, names in sorted(groups.items())[: architecture.frozen_groups]:
+        for names in layer_groups(encoder)[: architecture.frozen_groups]:
             for name in names:
                 encoder.get_parameter(name).requires_grad_(False)
         if architecture.early_stage:
@@ -81,12 +80,9 @@ class Backbone(nn.Module):
     def features(self, images: Tensor, rough: bool = False) -> Tensor:
         """Return one feature vector an image.
 
-        It computes in bfloat16 in training, on a GPU, or if `rough`, wherever the device supports
-        that.
+        It computes in bfloat16 in training or if `rough`, wherever the device supports that.
         """
-        half = has_bfloat16(images.device.type) and (
-            rough or images.is_cuda or torch.is_grad_enabled()
-        )
+        half = has_bfloat16(images.device.type) and (rough or torch.is_grad_enabled())
         images = (images - self.mean) / self.std
         with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
             images = images.contiguous(memory_format=torch.channels_last)
@@ -104,6 +100,12 @@ class Backbone(nn.Module):
     def branch(self) -> dict[str, Tensor]:
         """The tensors that are trained, by name."""
         return {name: tensor for name, tensor in self.named_parameters() if tensor.requires_grad}
+
+
+def layer_groups(encoder: Any) -> list[list[str]]:
+    """The names of the encoder's weights, by its stem and then by each stage or block."""
+    groups = group_parameters(encoder, encoder.group_matcher(coarse=True))
+    return [names for _, names in sorted(groups.items())]
 
 
 def encode(encoder: Any, images: Tensor, early_stage: bool) -> Tensor:

@@ -5,5 +5,11 @@ from ocufed.records import added_later
 
 
 class ScreeningArchitecture(Architecture):
-    # Whether the encoder keeps its pretrained weights, and is read at several depths.
+    # Whether this is the study's `frozen_encoder`, which is read at several depths.
     frozen: bool = added_later(False)
+    tuned: bool = added_later(False)  # whether its last groups are fine-tuned all the same
+
+    @property
+    def head_only(self) -> bool:
+        """Whether training leaves all of the encoder alone."""
+        return self.frozen and not self.tuned

@@ -35,9 +35,10 @@ class ScreeningConfig(Record):
     """The `screening` section of study.yaml."""
 
     increments: tuple[OneOrMore, ...] = Field(default=(), max_length=MAX_CLASSES)
-    # An encoder that is never trained. Without one, the study's own encoder is fine-tuned.
+    # A pretrained encoder for screening alone. Without one, the study's own is fine-tuned.
     frozen_encoder: EncoderOrNone = added_later(None)
     frozen_weights: Path | None = added_later(None)  # a local file, in place of the download
+    tuned_groups: int = added_later(0, ge=0, le=100)  # its last ones, which are trained
     size: int = Field(default=224, ge=32, le=PICTURE_SIZE)
     frozen_groups: int = Field(default=2, ge=0, le=100)
     frozen_depthwise: bool = False
@@ -74,9 +75,12 @@ QUICK = ScreeningConfig(
 )
 STANDARD = ScreeningConfig(
     frozen_encoder="vit_small_patch14_reg4_dinov2.lvd142m",
-    rounds=10,
-    steps=10,
+    tuned_groups=8,
+    rounds=2,
+    steps=4,
     batch=32,
-    learning_rate=2e-4,
+    learning_rate=1e-4,
 )
+# What `standard` has in place of those, wherever it doesn't tune its own `frozen_encoder`.
+UNTUNED = {"tuned_groups": 0, "rounds": 10, "steps": 10, "learning_rate": 2e-4}
 PAPER = ScreeningConfig(frozen_groups=0, rounds=10, steps=10, batch=32, learning_rate=1e-4)

@@ -1,4 +1,4 @@
-"""Screening's encoder: fine-tuned and read at its end, or frozen and read at several depths."""
+"""Screening's encoder: the study's own, read at its end, or another, read at several depths."""
 
 import math
 from typing import Any
@@ -22,7 +22,7 @@ class Encoder(Backbone):
     def features(self, images: Tensor, rough: bool = False) -> Tensor:
         if not self.architecture.frozen:
             return super().features(images, rough)
-        half = has_bfloat16(images.device.type) and (rough or images.is_cuda)
+        half = has_bfloat16(images.device.type) and (rough or torch.is_grad_enabled())
         with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
             maps = feature_maps(self.encoder, (images - self.mean) / self.std)
         return pooled(maps)

@@ -79,8 +79,8 @@ class TrainIncrement(EncoderRequest[BranchUpdate, Release]):
     """Asks each site to train the branch and the head locally.
 
     It also takes the attachments `head`, and `means` and `precision`, the old classes' Gaussians of
-    z. The sites share `steps` in proportion to how often their images are sampled. With a frozen
-    encoder only the head is trained, and it takes the features' `class_means` and `spread` too.
+    z. The sites share `steps` in proportion to how often their images are sampled. Where only the
+    head is trained, it takes the features' `class_means` and `spread` too.
     """
 
     old: int = Field(ge=0, le=MAX_CLASSES)  # how many of the classes are

@@ -25,7 +25,7 @@ from ocufed.settings import PRESETS_EDITION, StudySettings, load_settings
 from ocufed.tensor_files import Format
 from ocufed_server.results.earlier import CHECKPOINT_FILE
 
-CHECKPOINT = Format("checkpoint", version=5, checked_since=3)
+CHECKPOINT = Format("checkpoint", version=6, checked_since=3)
 ADJUSTABLE = ("rounds", "subgroups", "covariates", "endpoint", "horizons")
 
 

@@ -3,6 +3,7 @@
 import torch
 
 from ocufed.errors import UserError
+from ocufed.model.network import layer_groups
 from ocufed.screening.architecture import ScreeningArchitecture
 from ocufed.screening.encoder import Encoder, feature_maps, pooled
 from ocufed.settings import StudySettings
@@ -37,4 +38,11 @@ def _frozen(settings: StudySettings, name: str) -> Encoder:
             "in study.yaml, such as a vision transformer or a ConvNeXt."
         ) from error
     fields = described.model_dump() | {"frozen": True, "features": found.shape[1]}
+    if config.tuned_groups:
+        kept = max(len(layer_groups(encoder)) - config.tuned_groups, 0)
+        fields |= {
+            "tuned": True,
+            "frozen_groups": kept,
+            "frozen_depthwise": config.frozen_depthwise,
+        }
     return tried(Encoder, checked(ScreeningArchitecture, fields, f"The encoder {name}"), encoder)

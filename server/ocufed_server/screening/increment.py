@@ -65,18 +65,16 @@ class Increment:
 
     def run(self) -> Screener:
         counted = count_images(self.federation, self.classes, self.split, self.round)
-        features, moments = self._fit_features()
-        if self.architecture.frozen:
-            self.handicap = _handicap(features, moments, counted)
+        features = self._fit_features(counted)
         head, encoder = _raised(features.head(), self.handicap), self.encoder
         if counted.private_sites:  # they can pay for their classes' means only once
             note("A site with differential privacy holds a class, so the head is the closed form.")
         elif self.config.rounds:
             head = self.first_head(features, counted.images).astype(np.float32)
             head = self._train(head, features, counted.images)
-            if not self.architecture.frozen:
+            if not self.architecture.head_only:
                 encoder = Encoder.blank(self.architecture).load(**self.weights)
-                features, _ = self._fit_features()
+                features = self._fit_features(counted)
             head = self.final_head(features, head, counted.images)
         head = head.astype(np.float32)
         compared = self._compare(head, features)
@@ -94,8 +92,8 @@ class Increment:
 
     def final_head(self, features: Gaussians, trained: Array, images: Array) -> Array:
         """Return a head that favours no class. After fine-tuning, that is a new LDA head."""
-        if not self.architecture.frozen:
-            return features.head()
+        if not self.architecture.head_only:
+            return _raised(features.head(), self.handicap)
         return _raised(trained, self._scale(features) * self.handicap - self.bias(images))
 
     def _scale(self, features: Gaussians) -> float:
@@ -118,7 +116,7 @@ class Increment:
     def learning_rate(self) -> float:
         """A head alone soon overfits, so more steps move it more finely, but no further."""
         config = self.config
-        steps = config.rounds * config.steps if self.architecture.frozen else 0
+        steps = config.rounds * config.steps if self.architecture.head_only else 0
         return config.learning_rate * HEAD_STEPS / max(steps, HEAD_STEPS)
 
     @property
@@ -130,15 +128,18 @@ class Increment:
             "architecture": self.architecture,
         }
 
-    def _fit_features(self) -> tuple[Gaussians, FeatureMoments]:
-        """Return the features' Gaussians, and the sums behind them."""
+    def _fit_features(self, counted: ImageCounts) -> Gaussians:
+        """Return the features' Gaussians, and note each class's handicap under them."""
         total = self.federation.ask(SumClassMoments(**self._request_fields), self.weights)
         if not total.sums.counts.all():
             raise _dropped_out(f"The site that holds {self.classes[total.sums.counts.argmin()]}")
         self.sites |= set(total.sites)
         self.contributors.update(total.contributors)
-        shrinkage = FROZEN_SHRINKAGE if self.architecture.frozen else FEATURE_SHRINKAGE
-        return Gaussians.fit(total.sums).shrunk(shrinkage), total.sums
+        if not self.architecture.frozen:
+            return Gaussians.fit(total.sums).shrunk(FEATURE_SHRINKAGE)
+        features = Gaussians.fit(total.sums).shrunk(FROZEN_SHRINKAGE)
+        self.handicap = _handicap(features, total.sums, counted)
+        return features
 
     def _train(self, head: Array, features: Gaussians, images: Array) -> Array:
         config = self.config
@@ -160,7 +161,7 @@ class Increment:
             )
             precision = np.linalg.inv(z.shrunk(LOGIT_SHRINKAGE).covariance)
             attached = _flat(head=head, means=z.means[: self.old], precision=precision)
-            if self.architecture.frozen:
+            if self.architecture.head_only:
                 spread = np.sqrt(features.covariance.diagonal())
                 attached = {**attached, **_flat(class_means=features.means, spread=spread)}
             total = self.federation.ask(request, {**self.weights, **attached})

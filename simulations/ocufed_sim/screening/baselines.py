@@ -97,7 +97,7 @@ class ICaRLSite(ScreeningClient):
         count, old = len(request.classes), request.old
         if self._teaching != request.classes:  # an increment's first round
             self._teaching = request.classes
-            if not request.architecture.frozen:
+            if not request.architecture.head_only:
                 network = self.extractor.network(Encoder, request.architecture, weights)
                 self._teacher = deepcopy(network)
             self._head = torch.tensor(
@@ -110,8 +110,8 @@ class ICaRLSite(ScreeningClient):
             targets = functional.one_hot(labels, count).float()
             if old:
                 with torch.no_grad():
-                    is_frozen = request.architecture.frozen
-                    features = inputs if is_frozen else self._teacher.features(inputs, rough=True)
+                    head_only = request.architecture.head_only
+                    features = inputs if head_only else self._teacher.features(inputs, rough=True)
                 taught = features @ self._head[:, :-1].T + self._head[:, -1]
                 targets[:, :old] = taught.sigmoid()
             return functional.binary_cross_entropy_with_logits(logits, targets) * count

@@ -175,7 +175,7 @@ def open_bench(data: Path, settings: StudySettings, part: Part, out: Path) -> Be
     store = PooledStore([collection.store for collection in sites.values()])
     extractor = SharedExtractor(store, choose_device(None))
     bench = Bench(settings, images, first_encoder(settings), extractor, part)
-    if bench.encoder.architecture.frozen:
+    if bench.encoder.architecture.head_only:
         _read_features(bench, out / "state")
     return bench
 

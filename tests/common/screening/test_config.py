@@ -59,6 +59,35 @@ def test_a_study_that_began_before_frozen_encoders_goes_on_fine_tuning(tmp_path)
 
 
 @pytest.mark.parametrize(
+    ("typed", "groups", "rounds"),
+    [
+        ("", 8, 2),
+        ("screening: {frozen_weights: a.pth}", 8, 2),
+        ("encoder: resnet18", 0, 10),
+        ("screening: {frozen_encoder: resnet50}", 0, 10),
+        ("screening: {frozen_encoder: resnet50, tuned_groups: 1, rounds: 3}", 1, 3),
+    ],
+)
+def test_standard_tunes_only_its_own_frozen_encoder_unasked(tmp_path, typed, groups, rounds):
+    (tmp_path / "study.yaml").write_text(f"preset: standard\n{typed}\n")
+    config = load_settings(config=tmp_path / "study.yaml").screening
+    assert (config.tuned_groups, config.rounds) == (groups, rounds)
+
+
+@pytest.mark.parametrize("typed", [{}, {"rounds": 2}, {"steps": 7}])
+def test_a_standard_study_that_began_untuned_keeps_its_settings(tmp_path, typed):
+    now = load_settings("standard")
+    earlier = {"tuned_groups": 0, "rounds": 10, "steps": 10, "learning_rate": 2e-4}
+    began = now.changed(screening=now.screening.changed(**earlier | typed))
+    Recorder(None, began, tmp_path)
+    record = json.loads((tmp_path / RECORD_FILE).read_text())
+    del record["runs"][0]["knew_tuned_groups"]
+    (tmp_path / RECORD_FILE).write_text(json.dumps(record))
+    resumed = now.changed(screening=now.screening.changed(**typed))
+    assert with_earlier_defaults(resumed, tmp_path) == began
+
+
+@pytest.mark.parametrize(
     ("section", "message"),
     [
         ("{frozen_encoder: none, frozen_weights: a.pth}", "needs 'frozen_encoder'"),

@@ -139,8 +139,9 @@ def test_screening_that_went_badly_says_so(finished, tmp_path):
     assert "No hospital could test it" in findings and "untested" in worries
 
 
-def test_without_a_frozen_encoder_the_studys_own_is_fine_tuned(study, tmp_path):
-    settings = settings_in(out := tmp_path / "tuned", "[oct/normal, oct/dme]", encoder="none")
+@pytest.mark.parametrize(("encoder", "more"), [("none", ""), (SMALL_ENCODER, "tuned_groups: 1")])
+def test_fine_tuning_moves_the_branch_and_leaves_the_trunk(study, tmp_path, encoder, more):
+    settings = settings_in(out := tmp_path / "tuned", "[oct/normal, oct/dme]", more, encoder)
     run_apps(
         study.sites, lambda all: add_classes(all, settings, out, ["oct/normal", "oct/dme"]), out
     )
