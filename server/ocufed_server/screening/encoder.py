@@ -1,6 +1,7 @@
 """The encoder that a study's first increment starts from."""
 
 import torch
+from torch import nn
 
 from ocufed.errors import UserError
 from ocufed.model.network import layer_groups
@@ -39,10 +40,19 @@ def _frozen(settings: StudySettings, name: str) -> Encoder:
         ) from error
     fields = described.model_dump() | {"frozen": True, "features": found.shape[1]}
     if config.tuned_groups:
-        kept = max(len(layer_groups(encoder)) - config.tuned_groups, 0)
         fields |= {
             "tuned": True,
-            "frozen_groups": kept,
+            "frozen_groups": _groups_before_last(config.tuned_groups, encoder),
             "frozen_depthwise": config.frozen_depthwise,
         }
     return tried(Encoder, checked(ScreeningArchitecture, fields, f"The encoder {name}"), encoder)
+
+
+def _groups_before_last(count: int, encoder: nn.Module) -> int:
+    """The groups before the last `count` blocks or stages. A closing normalisation is neither."""
+    blocks = [
+        at
+        for at, names in enumerate(layer_groups(encoder))
+        if any(encoder.get_parameter(name).ndim > 1 for name in names)
+    ]
+    return blocks[-count:][0]
