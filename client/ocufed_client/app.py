@@ -13,7 +13,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from ocufed import wire
-from ocufed.compression import MOST_BYTES, Compressed, decompress
+from ocufed.compression import MAX_MESSAGE_BYTES, Compressed, decompress
 from ocufed.errors import UserError
 from ocufed.messages import (
     Answering,
@@ -55,7 +55,7 @@ class AttachmentCache:
         self, described: Mapping[str, Compressed], sent: Mapping[str, Array]
     ) -> dict[str, Array]:
         """Return `sent` in its plain form, without any array whose base is missing or differs."""
-        if sum(each.nbytes for each in described.values()) > MOST_BYTES:
+        if sum(each.nbytes for each in described.values()) > MAX_MESSAGE_BYTES:
             raise ValueError("the compressed attachments are too large")
         plain = {name: array for name, array in sent.items() if name not in described}
         for name in (described.keys() & sent.keys()) - self._arrays.keys():

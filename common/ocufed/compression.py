@@ -14,7 +14,7 @@ from pydantic import Field
 from ocufed.messages import Array, Digest
 from ocufed.records import Record
 
-MOST_BYTES = 2**31  # of a message
+MAX_MESSAGE_BYTES = 2**31
 LEAST_SIZE = 2**20  # values
 WORTHWHILE = 0.65  # of the plain size
 SAMPLES, SAMPLE_SIZE = 32, 2048  # runs of values, which say whether it pays
@@ -29,7 +29,7 @@ class Compressed(Record):
     """Describes a flat attachment that travels as compressed bytes."""
 
     dtype: Literal["uint8", "float16", "float32"]
-    size: int = Field(ge=1, le=MOST_BYTES)
+    size: int = Field(ge=1, le=MAX_MESSAGE_BYTES)
     base: Digest | None = None  # the attachment that it is a difference from
 
     @property

@@ -11,6 +11,7 @@ from copy import copy
 from flwr.app import Message
 
 from ocufed import wire
+from ocufed.compression import MAX_MESSAGE_BYTES
 from ocufed.messages import Array
 
 PATH = "/v1/fleet/"
@@ -29,7 +30,6 @@ LONG_POLL_SECONDS = 15
 
 CHUNK_BYTES = 5 * 2**20
 MAX_CALL_BYTES = CHUNK_BYTES + 2**20
-MAX_MESSAGE_BYTES = 2**31
 
 
 def take_apart(message: Message) -> tuple[Message, list[Array]]:
