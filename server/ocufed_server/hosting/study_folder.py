@@ -116,11 +116,8 @@ def open_to_run(path: Path, experiment: str) -> StudyFolder:
 def _as_seen_from(folder: Path, settings_file: Path) -> bytes:
     """Return the settings for a file in `folder`, with relative paths that still hold there."""
     typed, way_back = read_yaml(settings_file), Path(os.path.relpath(settings_file.parent, folder))
-    files = (
-        (typed, "encoder_weights"),
-        (typed, "start_from"),
-        (typed.get("screening"), "frozen_weights"),
-    )
+    screening = typed.get("screening") or {}
+    files = (typed, "encoder_weights"), (typed, "start_from"), (screening, "frozen_weights")
     relative = [(section, key) for section, key in files if _is_relative(section, key)]
     for section, key in relative:
         section[key] = (way_back / section[key]).as_posix()
