@@ -119,13 +119,14 @@ def load_settings(
             chosen[key] = (config.parent / Path(typed[key]).expanduser()).resolve()
     defaults, source = PRESETS[preset], config or "The options"
     if isinstance(screening := typed.get("screening") or {}, dict):
+        names_encoder = screening.get("frozen_encoder") is not None
         if config and isinstance(file := screening.get("frozen_weights"), str):
             file = (config.parent / Path(file).expanduser()).resolve()
             chosen["screening"] = screening | {"frozen_weights": file}
         elif any((typed | screening).get(key) is not None for key in FINE_TUNING_KEYS):
             defaults = merged(defaults, {"screening": {"frozen_encoder": "none"}})
-        has_own = defaults is not PRESETS[preset] or screening.get("frozen_encoder") is not None
-        if has_own and defaults["screening"].get("tuned_groups"):
+            names_encoder = True
+        if names_encoder and defaults["screening"].get("tuned_groups"):
             defaults = merged(defaults, {"screening": screening_config.UNTUNED})
     settings = checked(StudySettings, merged(defaults, typed | chosen), source)
     for name in settings.tasks:

@@ -12,6 +12,7 @@ import typer
 from ocufed.errors import UserError
 from ocufed.experiments import DEFAULT, experiment_names
 from ocufed.files import require_own
+from ocufed.model.quick_imports import import_for_inference
 from ocufed.signals import interrupt_on_termination
 from ocufed.terminal import VersionOption, note, print_answer, run_command
 
@@ -128,7 +129,7 @@ def evaluate(
         if out.name == "metrics.json" and out.resolve().is_relative_to(study.resolve()):
             raise UserError(f"{out} holds the study's own results. Choose another --out.")
         require_own(out, b'{\n  "format_version": ', "an evaluation")
-        _load_torch()
+        import_for_inference()
         host_evaluation(opened, model, out)
 
 
@@ -136,7 +137,7 @@ def evaluate(
 def census(study: Study, as_json: Json = False, experiment: Experiment = DEFAULT) -> None:
     """Count the sites' patients, eyes and events, without training."""
     with _stoppable("Stopped."):
-        _load_torch()
+        import_for_inference()
         from ocufed_server.hosting.queries import host_census
         from ocufed_server.hosting.study_folder import open_study
 
@@ -153,7 +154,7 @@ def compare(
 ) -> None:
     """Give the paired differences between two models' figures, with 95% intervals."""
     with _stoppable("Stopped."):
-        _load_torch()
+        import_for_inference()
         from ocufed_server.hosting.queries import host_comparison
         from ocufed_server.hosting.study_folder import open_study
 
@@ -217,12 +218,6 @@ def renew(
 
     expiry = study_folder.renew(study_folder.open_study(study), host or ())
     note(f"The new certificate is valid until {expiry:%Y-%m-%d}. A running study uses it at once.")
-
-
-def _load_torch() -> None:
-    from ocufed.model.quick_imports import import_for_inference
-
-    import_for_inference()
 
 
 @contextmanager

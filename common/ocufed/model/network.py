@@ -78,13 +78,9 @@ class Backbone(nn.Module):
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def features(self, images: Tensor, rough: bool = False) -> Tensor:
-        """Return one feature vector an image.
-
-        It computes in bfloat16 in training or if `rough`, wherever the device supports that.
-        """
-        half = has_bfloat16(images.device.type) and (rough or torch.is_grad_enabled())
+        """Return one feature vector an image."""
         images = (images - self.mean) / self.std
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
+        with working_precision(images.device, rough):
             images = images.contiguous(memory_format=torch.channels_last)
             return encode(self.encoder, images, self.architecture.early_stage).float()
 
@@ -124,6 +120,12 @@ def early_stage_of(encoder: Any) -> int | None:
         return None
     stages = enumerate(encoder.feature_info)
     return max((at for at, stage in stages if stage["reduction"] <= EARLY_STRIDE), default=None)
+
+
+def working_precision(device: torch.device, rough: bool) -> torch.autocast:
+    """Compute in bfloat16 in training or if `rough`, wherever the device supports that."""
+    half = has_bfloat16(device.type) and (rough or torch.is_grad_enabled())
+    return torch.autocast(device.type, torch.bfloat16, enabled=half)
 
 
 @cache

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ocufed.model.network import Backbone, has_bfloat16
+from ocufed.model.network import Backbone, working_precision
 from ocufed.screening.architecture import ScreeningArchitecture
 
 DEPTHS = 2 / 3, 5 / 6, 1  # as shares of the encoder's blocks or stages
@@ -22,8 +22,7 @@ class Encoder(Backbone):
     def features(self, images: Tensor, rough: bool = False) -> Tensor:
         if not self.architecture.frozen:
             return super().features(images, rough)
-        half = has_bfloat16(images.device.type) and (rough or torch.is_grad_enabled())
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
+        with working_precision(images.device, rough):
             maps = feature_maps(self.encoder, (images - self.mean) / self.std)
         return pooled(maps)
 
