@@ -14,7 +14,8 @@ from ocufed_client.reading import reasons
 from ocufed_client.reading.identities import SHARED_ID, shared_ids
 from ocufed_client.reading.repeats import one_a_day
 from ocufed_client.reading.scan import Scan, Side, Skipped
-from ocufed_client.reading.sheets.eye_rows import AS_TEXT, EyeId, Patients
+from ocufed_client.reading.sheets.eye_rows import EyeId
+from ocufed_client.reading.sheets.ids import AS_TEXT, Patients
 from ocufed_client.reading.sheets.manifest import Manifest, read_manifest
 from ocufed_client.reading.sheets.opt_out import opt_out_key, read_opt_outs
 from ocufed_client.reading.sheets.outcomes import Outcome, OutcomeSheet, read_outcomes

@@ -15,7 +15,7 @@ from ocufed.screening.classes import MAX_CLASSES
 from ocufed.splits import Part, Split, patient_hash
 from ocufed_client.reading.folders import stamped_files, walk
 from ocufed_client.reading.scan import Skipped
-from ocufed_client.reading.sheets.eye_rows import loose_id
+from ocufed_client.reading.sheets.ids import loose_id
 from ocufed_client.reading.sheets.opt_out import opt_out_key, read_opt_outs
 from ocufed_client.screening.labels import NO_CLASS, Label, read_labels
 from ocufed_client.screening.store import PictureStore

@@ -9,9 +9,11 @@ from ocufed.screening.classes import class_name
 from ocufed_client.reading import reasons
 from ocufed_client.reading.scan import Skipped
 from ocufed_client.reading.sheets.dates import is_blank
-from ocufed_client.reading.sheets.eye_rows import eye_columns, loose_id
-from ocufed_client.reading.sheets.manifest import BadCell, listed_path, path_column, patient_of
+from ocufed_client.reading.sheets.eye_rows import eye_columns
+from ocufed_client.reading.sheets.ids import Spellings
+from ocufed_client.reading.sheets.manifest import listed_path, path_column, patient_of
 from ocufed_client.reading.sheets.table import (
+    BadCell,
     Column,
     Problems,
     Row,
@@ -56,7 +58,7 @@ def read_labels(sheet: Path | None, names: ColumnNames) -> LabelSheet:
         return LabelSheet()
     problems, missing = Problems(sheet), list[Skipped]()
     labels, rows = dict[Path, Label | None](), dict[Path, int]()
-    spellings: dict[str, str] = {}
+    spellings = Spellings()
     for row, path in _existing(sheet, names, problems, missing):
         try:
             label = _label(row)
@@ -66,13 +68,8 @@ def read_labels(sheet: Path | None, names: ColumnNames) -> LabelSheet:
         first = rows.setdefault(path, row.number)
         if labels.setdefault(path, label) != label:
             problems.add(row.number, f"row {first} lists this file with other values. Keep one.")
-        patient = label.patient_id if label else ""
-        if (other := spellings.setdefault(loose_id(patient), patient)) != patient:
-            problems.add(
-                row.number,
-                f"{quoted(patient)} and {quoted(other)} may be one patient. Write them alike, or "
-                "make them differ by more than case or leading zeros.",
-            )
+        if label and (clash := spellings.clash(label.patient_id)):
+            problems.add(row.number, clash)
     problems.raise_if_any()
     if not labels:
         example = f", such as {str(missing[0].path)!r}" if missing else ""

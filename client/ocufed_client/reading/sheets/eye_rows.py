@@ -1,8 +1,5 @@
 """Matches a sheet's rows to the patients and eyes of the scans."""
 
-import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +7,7 @@ from pathlib import Path
 
 from ocufed.errors import UserError
 from ocufed_client.reading.scan import Side
+from ocufed_client.reading.sheets.ids import AS_TEXT, ROUNDED_NUMBER, Patients, loose_id
 from ocufed_client.reading.sheets.table import (
     Column,
     Problems,
@@ -28,9 +26,6 @@ SIDES: dict[str, tuple[Side, ...]] = {
     **dict.fromkeys(["r", "right", "righteye", "re", "od", "rechts", "droit", "droite"], ("R",)),
     **dict.fromkeys(["both", "botheyes", "ou"], ("L", "R")),
 }
-WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0{1,2})?")
-ROUNDED_NUMBER = re.compile(r"\d[.,]\d+e\+\d+", re.IGNORECASE)
-AS_TEXT = "Format the column as text and write the ids exactly as in the scans."
 SWAPPED_EYES = "Check whether left and right are swapped, in the sheet or in the scans."
 
 
@@ -100,40 +95,6 @@ def match_eyes(
     if not matched:
         raise _no_match(path, unmatched, eyes)
     return matched, unmatched
-
-
-class Patients:
-    """Finds the scans' patient ids from the spellings that a spreadsheet may give them."""
-
-    def __init__(self, in_scans: Iterable[str], in_sheet: set[str]) -> None:
-        self._in_sheet = in_sheet
-        self._alike: dict[str, list[str]] = defaultdict(list)
-        for patient_id in sorted(set(in_scans)):
-            self._alike[loose_id(patient_id)].append(patient_id)
-
-    def meant_by(self, written: str) -> list[str]:
-        alike = self._alike.get(loose_id(written), [])
-        # With both 007 and 7 in the sheet, no zeros were lost, and those are two patients.
-        unclaimed = [other for other in alike if other not in self._in_sheet]
-        if written not in alike:
-            return unclaimed if len(alike) == 1 and written.isdigit() else alike
-        may_have_lost_zeros = written.isdigit() and not written.startswith("0")
-        return [written, *unclaimed] if may_have_lost_zeros else [written]
-
-
-def plain_id(written: str) -> str:
-    """Return the id without what spreadsheets add: marks that force text, and a trailing '.0'."""
-    text = unicodedata.normalize("NFKC", written)
-    text = (text if text.isprintable() else "".join(filter(str.isprintable, text))).strip()
-    text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
-    number = WHOLE_NUMBER.fullmatch(text)
-    return number[1] if number else text
-
-
-def loose_id(written: str) -> str:
-    """Return `plain_id` in lower case and without leading zeros, for comparing ids."""
-    text = plain_id(written).casefold()
-    return (text.lstrip("0") or "0") if text.isdecimal() else text
 
 
 def _no_match(path: Path, rows: Sequence[UnmatchedRow], eyes: Collection[EyeId]) -> UserError:

@@ -13,15 +13,10 @@ from ocufed_client.reading.folders import absolute
 from ocufed_client.reading.listing import Listing, Size
 from ocufed_client.reading.scan import Side, Skipped
 from ocufed_client.reading.sheets.dates import is_blank, read_visit_dates
-from ocufed_client.reading.sheets.eye_rows import (
-    AS_TEXT,
-    ROUNDED_NUMBER,
-    SIDES,
-    eye_columns,
-    loose_id,
-    plain_id,
-)
+from ocufed_client.reading.sheets.eye_rows import SIDES, eye_columns
+from ocufed_client.reading.sheets.ids import Spellings, plain_id, written_id
 from ocufed_client.reading.sheets.table import (
+    BadCell,
     Column,
     Problems,
     Row,
@@ -46,10 +41,6 @@ LENGTH = re.compile(r"(?P<number>\d*[.,]?\d+(?:e[-+]?\d{1,2})?)\s*(?:mm|(?P<micr
 MAX_SCANNER_LENGTH = 128  # as DICOM allows for a manufacturer and a model
 
 
-class BadCell(Exception):
-    """An invalid cell. The message says what is wrong, and how to correct it."""
-
-
 @dataclass(frozen=True)
 class Manifest:
     """The rows of one or more sheets."""
@@ -64,7 +55,7 @@ def read_manifest(
 ) -> Manifest:
     """Read the sheets. With `for_prediction`, a row may lack its patient id, eye and date."""
     listed: dict[Path, tuple[Listing, str]] = {}
-    spellings: dict[str, str] = {}
+    spellings = Spellings()
     missing: list[Skipped] = []
     unused = {}
     for sheet in sheets:
@@ -78,13 +69,8 @@ def read_manifest(
             first, first_place = listed.setdefault(listing.path, (listing, place))
             if first != listing:
                 problems.add(number, f"{first_place} lists this file with other values. Keep one.")
-            patient = listing.filing.patient_id
-            if (other := spellings.setdefault(loose_id(patient), patient)) != patient:
-                problems.add(
-                    number,
-                    f"{quoted(patient)} and {quoted(other)} may be one patient. Write them alike "
-                    "if so, and if not, make them differ by more than case or leading zeros.",
-                )
+            if clash := spellings.clash(listing.filing.patient_id):
+                problems.add(number, clash)
         problems.raise_if_any()
     listings = tuple(listing for listing, _ in listed.values())
     return Manifest(listings, tuple(dict.fromkeys(missing)), unused)
@@ -163,11 +149,7 @@ def _nothing_found(sheet: Path, missing: Sequence[Skipped]) -> UserError:
 
 
 def patient_of(row: Row) -> str:
-    written = row.cells["patient_id"]
-    if not isinstance(written, str):
-        raise BadCell(f"the id has become the date {written}. {AS_TEXT}")
-    if ROUNDED_NUMBER.fullmatch(written):
-        raise BadCell(f"the id {quoted(written)} has lost digits. {AS_TEXT}")
+    written = written_id(row)
     return "" if is_blank(written) else plain_id(written)
 
 

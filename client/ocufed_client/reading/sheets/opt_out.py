@@ -4,8 +4,9 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ocufed_client.reading.sheets.eye_rows import AS_TEXT, ROUNDED_NUMBER, eye_columns, loose_id
-from ocufed_client.reading.sheets.table import Problems, quoted, read_table
+from ocufed_client.reading.sheets.eye_rows import eye_columns
+from ocufed_client.reading.sheets.ids import loose_id, written_id
+from ocufed_client.reading.sheets.table import BadCell, Problems, read_table
 from ocufed_client.site import Site
 
 
@@ -30,14 +31,12 @@ def read_opt_outs(site: Site) -> Mapping[str, OptOut]:
     patient_column, _ = eye_columns(site.settings.columns)
     problems, listed = Problems(path), dict[str, OptOut]()
     for row in read_table(path, [patient_column]).rows:
-        written = row.cells["patient_id"]
-        if row.fault:
-            problems.add(row.number, row.fault)
-        elif not isinstance(written, str):
-            problems.add(row.number, f"the id has become the date {written}. {AS_TEXT}")
-        elif ROUNDED_NUMBER.fullmatch(written):
-            problems.add(row.number, f"the id {quoted(written)} has lost digits. {AS_TEXT}")
-        else:
+        try:
+            if row.fault:
+                raise BadCell(row.fault)
+            written = written_id(row)
             listed.setdefault(opt_out_key(written), OptOut(row.number, written))
+        except BadCell as problem:
+            problems.add(row.number, str(problem))
     problems.raise_if_any()
     return listed

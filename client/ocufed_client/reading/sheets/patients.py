@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ocufed.errors import UserError
-from ocufed_client.reading.sheets.eye_rows import AS_TEXT, ROUNDED_NUMBER, Patients, eye_columns
+from ocufed_client.reading.sheets.eye_rows import eye_columns
+from ocufed_client.reading.sheets.ids import AS_TEXT, ROUNDED_NUMBER, Patients
 from ocufed_client.reading.sheets.table import Column, Problems, bare, is_error, quoted, read_table
 from ocufed_client.site import ColumnNames
 

@@ -48,6 +48,10 @@ class Table:
     unused: tuple[str, ...]  # the headings of the columns that were not asked for
 
 
+class BadCell(Exception):
+    """An invalid cell. The message says what is wrong, and how to correct it."""
+
+
 class Problems:
     """Collects the errors in a sheet's rows, so that they are all reported at once."""
 
