@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ocufed.forecast.calibration import Calibration, calibrate
+from ocufed.forecast.covariates import CovariateModel
 from ocufed.forecast.evaluation_requests import DescribeAdaptation
-from ocufed.forecast.metadata import ForecastMetadata
+from ocufed.forecast.metadata import Adjustment, ForecastMetadata
 from ocufed.forecast.requests import Adjust, Validate
 from ocufed.forecast.tables import TRAINING_BINS, Table
 from ocufed.forecast.time import HORIZONS
@@ -59,12 +60,13 @@ def finished(federation: Federation, progress: Progress, weights: Weights) -> Pr
         **fields,
     )
     both = {**best, "reference": weights.reference}
-    adjustments = dict(known.adjustments if known else {})
+    adjustments = _earlier_adjustments(progress.metadata, fields.get("covariates"))
     with_outcomes = dict(progress.with_outcomes)
     for site, release in federation.ask(request, both).releases.items():
         if release.with_outcomes is not None:
             with_outcomes[site] = release.with_outcomes
-        adjustments[site] = release.by_scanner | adjustments.get(site, {})
+        old, new = adjustments.get(site, {}), release.by_scanner
+        adjustments[site] = new | old if known else old | new
     metadata = ForecastMetadata(
         architecture=progress.architecture,
         split=progress.settings.split,
@@ -79,6 +81,23 @@ def finished(federation: Federation, progress: Progress, weights: Weights) -> Pr
     adaptation = federation.ask(changes, both).releases if is_adapted else {}
     adaptation = progress.adaptation | dict(adaptation)
     return progress.changed(metadata=metadata, adaptation=adaptation, with_outcomes=with_outcomes)
+
+
+def _earlier_adjustments(
+    earlier: ForecastMetadata | None, covariates: CovariateModel | None
+) -> dict[str, dict[str, Adjustment]]:
+    """Return a finished model's adjustments, scaled to the image's weight beside `covariates`.
+
+    After a refit, they serve a site that is away or has spent its privacy budget.
+    """
+    if not earlier:
+        return {}
+    old, new = (each.image_weight if each else 1 for each in (earlier.covariates, covariates))
+    factor = new / old if old else 1
+    return {
+        site: {name: each.changed(shift=factor * each.shift) for name, each in scanners.items()}
+        for site, scanners in earlier.adjustments.items()
+    }
 
 
 def _targets(progress: Progress) -> tuple[str | None, tuple[int, ...], list[str]]:

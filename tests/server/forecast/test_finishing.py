@@ -106,6 +106,28 @@ def test_a_finished_study_fits_its_covariates_again_only_when_a_sheet_changes(tm
     assert capsys.readouterr().err.count("The covariates have changed at north,") == 1
 
 
+def test_a_refit_keeps_the_adjustments_of_sites_that_cannot_give_new_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(gaussian, "standard_noise", np.random.default_rng(0).standard_normal)
+    plans = plans_like(SitePlan("", patients=250, population=OLD), ("north", "south", "east"))
+    study = TrueStudy(tmp_path, plans[:1])
+    study.sites["south"] = true_site(tmp_path, plans[1])
+    study.sites["east"] = true_site(tmp_path, plans[2], epsilon=8)
+    for name in "south", "east":
+        study.sites[name].site.data.store[:] -= 3  # a scanner on which all scores are lower
+    before = study.finish()
+    assert before.shift("south", "Aster") > 1 and before.shift("east", "Aster") > 1
+
+    south = study.sites.pop("south")
+    after = study.finish(covariates=["age"])
+    assert after.adjusted_sites == {"north", "south", "east"}
+    for name in "south", "east":
+        expected = after.covariates.image_weight * before.shift(name, "Aster")
+        assert after.shift(name, "Aster") == pytest.approx(expected)
+
+    study.sites["south"] = south
+    assert study.finish(covariates=[]).shift("east", "Aster") == before.shift("east", "Aster")
+
+
 def test_every_figure_follows_the_horizons_and_none_is_forecast_beyond_follow_up(evaluation):
     pooled = evaluation.pooled
     assert (
