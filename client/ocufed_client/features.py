@@ -167,8 +167,14 @@ class Images[Net: Backbone]:
             self.store.keep_outputs(keep_as, source, keys.tolist(), outputs)
         return outputs
 
-    def scans_a_batch(self, keys: Array) -> int:
-        return max(self._triplets_a_batch(keys) // len(self.firsts), 1)
+    def scans_a_batch(self, keys: Array, firsts: Sequence[int] | None = None) -> int:
+        """A GPU holds each triplet at its stored size too, which may be the larger."""
+        limit, architecture = CPU_PIXELS, self.network.architecture
+        pixels = architecture.rows * architecture.columns
+        if self.device.type == "cuda":
+            stored = self.store.pixels(int(keys[0]))[0, self.rows].size
+            limit, pixels = GPU_PIXELS, max(pixels, stored)
+        return max(limit // pixels // len(firsts or self.firsts), 1)
 
     def _computed(
         self, keys: Array, head: Callable[[Tensor], Tensor], firsts: Sequence[int], rough: bool
@@ -180,16 +186,9 @@ class Images[Net: Backbone]:
             outputs = head(self.network.features(self.inputs(pixels), rough))
             return outputs.unflatten(0, (-1, len(firsts))).mean(dim=1)
 
-        size = self._triplets_a_batch(keys) // len(firsts)
+        size = self.scans_a_batch(keys, firsts)
         outputs = in_batches(keys, size, read_batch, "Reading scans", fetch, self.network)
         return outputs.astype(float)
-
-    def _triplets_a_batch(self, keys: Array) -> int:
-        """A GPU holds each triplet at its stored size too, which may be the larger."""
-        pixels = self.network.architecture.rows * self.network.architecture.columns
-        if self.device.type != "cuda":
-            return CPU_PIXELS // pixels
-        return GPU_PIXELS // max(pixels, self.store.pixels(int(keys[0]))[0, self.rows].size)
 
     def _source(self, keys: Array, *options: object) -> str:
         """Hash all that decides the outputs to the last bit, so that keeping them changes nothing.

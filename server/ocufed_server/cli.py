@@ -11,7 +11,6 @@ import typer
 
 from ocufed.errors import UserError
 from ocufed.experiments import DEFAULT, experiment_names
-from ocufed.files import require_own
 from ocufed.model.quick_imports import import_for_inference
 from ocufed.signals import interrupt_on_termination
 from ocufed.terminal import VersionOption, note, print_answer, run_command
@@ -120,6 +119,7 @@ def evaluate(
     with _stoppable("Stopped."):
         from ocufed_server.hosting.jobs import host_evaluation
         from ocufed_server.hosting.study_folder import open_study
+        from ocufed_server.results.earlier import require_evaluation_file
 
         opened = open_study(study, experiment)
         model = model or opened.results / "model.safetensors"
@@ -128,7 +128,7 @@ def evaluate(
             raise UserError(f"--out must name a .json file, and not {out}.")
         if out.name == "metrics.json" and out.resolve().is_relative_to(study.resolve()):
             raise UserError(f"{out} holds the study's own results. Choose another --out.")
-        require_own(out, b'{\n  "format_version": ', "an evaluation")
+        require_evaluation_file(out)
         import_for_inference()
         host_evaluation(opened, model, out)
 

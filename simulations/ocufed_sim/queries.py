@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ocufed.errors import UserError
 from ocufed.experiments import DEFAULT, Experiment, experiment_folder
-from ocufed.files import require_own
 from ocufed.messages import Federation
 from ocufed.scans import Modality
 from ocufed.settings import StudySettings
 from ocufed_server.census import Census, take_census
 from ocufed_server.compare import Comparison, compare_models, find_model, load_pair
 from ocufed_server.forecast.progress import study_modality
+from ocufed_server.results.earlier import require_evaluation_file
 from ocufed_server.results.metrics import Metrics
 from ocufed_server.results.report_files import add_census, add_comparison
 from ocufed_server.study import evaluate_model
@@ -32,7 +32,7 @@ def evaluate(
 ) -> Metrics:
     """Score a model file at the sites, and write evaluation.json under `out`."""
     file = experiment_folder(out, experiment) / EVALUATION_FILE
-    require_own(file, b'{\n  "format_version": ', "an evaluation")
+    require_evaluation_file(file)
     modality = _modality_of(model, settings)
     return _run(
         folders,

@@ -4,7 +4,7 @@ import filecmp
 import shutil
 from pathlib import Path
 
-from ocufed.files import numbered, unused
+from ocufed.files import numbered, require_own, unused
 from ocufed.terminal import note
 
 RESULT_FILES = MODEL_FILE, METRICS_FILE, REPORT_FILE = (
@@ -32,6 +32,11 @@ def keep_results(folder: Path) -> None:
     if (folder / FIGURES_FOLDER).is_dir():
         shutil.copytree(folder / FIGURES_FOLDER, aside / FIGURES_FOLDER)
     note(f"The earlier results are kept in {aside}.")
+
+
+def require_evaluation_file(path: Path) -> None:
+    """Refuse to write an evaluation over a file of another kind."""
+    require_own(path, b'{\n  "format_version": ', "an evaluation")
 
 
 def _is_in_progress(report: Path) -> bool:
