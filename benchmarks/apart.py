@@ -26,7 +26,7 @@ class PipeGrid(SimulatedGrid):
         super().__init__(names)
         self._pipe = pipe
 
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
+    def replies_to(self, message_ids: Iterable[str]) -> Iterator[Message]:
         for message_id in message_ids:
             self._pipe.send(self._inbox.pop(message_id))
             yield self._pipe.recv()

@@ -40,10 +40,10 @@ class UnrulyGrid(InProcessGrid):
                 self.offline.add(site)
         return super().push_messages(messages)
 
-    def pull_messages(self, message_ids):
+    def replies_to(self, message_ids):
         silent = self.stalled | self.offline
         ready = [one for one in message_ids if self.site_of(self._inbox[one]) not in silent]
-        return super().pull_messages(ready)
+        return super().replies_to(ready)
 
     def _deliver(self, message):
         site, kind = self.site_of(message), wire.unpack(wire.RequestHeader, message.content)[0].kind

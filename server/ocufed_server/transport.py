@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -151,6 +152,18 @@ class PolledGrid(Grid):
     def pause(self, seconds: float) -> None:
         """Wait for news from the sites. A grid that is told of news may choose its own time."""
         time.sleep(seconds)
+
+    @abstractmethod
+    def replies_to(self, message_ids: Iterable[str]) -> Iterator[Message]:
+        """Yield the replies that have come to these messages."""
+
+    def pull_messages(
+        self,
+        reply_to_message_ids: Iterable[str] | None = None,
+        *,
+        message_ids: Iterable[str] | None = None,
+    ) -> Iterator[Message]:
+        return self.replies_to(reply_to_message_ids or message_ids or ())
 
     def get_node_ids(self) -> Iterable[int]:
         return [node.node_id for node in self.get_nodes()]

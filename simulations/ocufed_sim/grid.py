@@ -75,7 +75,7 @@ class InProcessGrid(SimulatedGrid):
         }
         self._app = client_app(lambda context: handlers[context.node_id])
 
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
+    def replies_to(self, message_ids: Iterable[str]) -> Iterator[Message]:
         for message_id in message_ids:
             yield self._deliver(self._inbox.pop(message_id))
 

@@ -31,7 +31,7 @@ class RayGrid(SimulatedGrid):
         super().__init__(site.name for site in sites)
         self._sites, self._backend, self._threads = {s.name: s for s in sites}, backend, threads
 
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
+    def replies_to(self, message_ids: Iterable[str]) -> Iterator[Message]:
         """Run the messages, with no more replies in memory than there are workers."""
         messages = map(self._inbox.pop, message_ids)
         return self._threads.map(self._deliver, messages, buffersize=self._backend.num_workers)

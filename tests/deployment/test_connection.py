@@ -100,7 +100,7 @@ def test_large_messages_travel_both_ways_and_leave_nothing_in_the_superlink(grid
     (reply,) = grid.pull_messages(ids)
     np.testing.assert_array_equal(wire.unpack(wire.ReplyHeader, reply.content)[1]["values"], values)
     state = grid._state
-    assert (len(state.object_store), state.num_message_ins()) == (0, 0)
+    assert not (len(state.object_store) or state.message_store or state._recipients)
     assert not state._object_push_sessions
 
 

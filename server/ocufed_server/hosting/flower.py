@@ -56,7 +56,7 @@ class IncomingReply:
             self.bare = Message(bare.content, reply_to=asked)
         except ValueError:
             self.data = np.empty(0, np.uint8)
-            self.bare = Message(Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE), reply_to=asked)
+            self.bare = Message(Error(ErrorCode.UNKNOWN), reply_to=asked)
         self.missing = dict(enumerate(fleet.chunks_of(self.data)))
 
 
@@ -77,26 +77,22 @@ class StudyLinkState(InMemoryLinkState):
     """Flower's in-memory state, changed so that a site may disconnect and return at any moment.
 
     A node has at most one message, which it can fetch again until its whole reply has arrived.
+    Flower's own store of messages is not used, since it keeps a record of each until the run ends.
     """
 
     def __init__(self, silence_seconds: float) -> None:
         super().__init__(NoOpFederationManager(), InMemoryObjectStore())
         self._heartbeat_interval = silence_seconds / HEARTBEAT_PATIENCE
         self._exchanges: dict[int, Exchange] = {}  # by node
+        self._recipients: dict[str, int] = {}  # by message id
         self._arrivals: dict[int, Future[None]] = {}  # of each node's next message
         self.news = threading.Event()  # set when a node joins, or a reply is complete
-        # Flower takes these two locks in either order, which can deadlock. So they are made one.
-        self._lock_object_push_sessions = self.lock
 
     def start_run(self) -> Run:
         run_id = self.create_run(
             None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP
         )
-        task_id = self.get_run_info(run_ids=[run_id])[0].primary_task_id or 0
-        self.claim_task(task_id)
-        self.activate_task(task_id)
-        self.task_token_store.clear()  # the ServerApp shares this process, and needs no heartbeat
-        return self.get_run_info(run_ids=[run_id])[0]
+        return self.get_run(run_ids=[run_id])[0]
 
     def node_with(self, key: bytes) -> int:
         """Return the id of the node with this enrolled key, registering it on first use."""
@@ -122,7 +118,7 @@ class StudyLinkState(InMemoryLinkState):
                 self._drop_message(gone)
             return deepcopy(list(nodes))
 
-    def queue_message(self, message: Message) -> str | None:
+    def queue_message(self, message: Message) -> str:
         bare, chunks = fleet.take_apart(message)
         metadata = bare.metadata
         with self.lock:
@@ -131,8 +127,9 @@ class StudyLinkState(InMemoryLinkState):
                 metadata.run_id, ObjectTree(object_id=metadata.message_id)
             )
             self._exchanges[metadata.dst_node_id] = Exchange(bare, chunks)
+            self._recipients[metadata.message_id] = metadata.dst_node_id
             self._wake(metadata.dst_node_id)
-            return self.store_message_ins(bare)
+        return metadata.message_id
 
     def arrival(self, node_id: int) -> Future[None]:
         """Return a future that is done once the node has a message, or is waited for anew."""
@@ -148,15 +145,13 @@ class StudyLinkState(InMemoryLinkState):
             for node_id in list(self._arrivals):
                 self._wake(node_id)
 
-    def get_message_ins(
-        self, node_id: int, limit: int | None, *, run_id: int | None = None
-    ) -> list[Message]:
+    def get_messages(self, *, dst_node_id: int, **_: object) -> list[Message]:
         """Return the node's message. A site that asks again has lost its reply, so drop that."""
         with self.lock:
-            if not self._has_message(node_id):
+            if not self._has_message(dst_node_id):
                 return []
-            self._exchanges[node_id].reply = None
-            return [self._exchanges[node_id].bare]
+            self._exchanges[dst_node_id].reply = None
+            return [self._exchanges[dst_node_id].bare]
 
     def chunk(self, node_id: int, message_id: str, number: int) -> memoryview | None:
         with self.lock:
@@ -194,12 +189,12 @@ class StudyLinkState(InMemoryLinkState):
 
     def take_reply(self, message_id: str) -> Message | None:
         with self.lock:
-            if (asked := self.message_ins_store.get(message_id)) is None:
+            if (node_id := self._recipients.get(message_id)) is None:
                 return None
-            exchange = self._exchanges[asked.metadata.dst_node_id]
+            exchange = self._exchanges[node_id]
             if not (exchange.reply and exchange.is_answered):
                 return None
-            self._drop_message(asked.metadata.dst_node_id)
+            self._drop_message(node_id)
         return fleet.put_together(exchange.reply.bare, exchange.reply.data)
 
     def _exchange(self, node_id: int, message_id: str) -> Exchange | None:
@@ -217,7 +212,7 @@ class StudyLinkState(InMemoryLinkState):
 
     def _drop_message(self, node_id: int) -> None:
         if exchange := self._exchanges.pop(node_id, None):
-            self.delete_messages({exchange.bare.metadata.message_id})
+            del self._recipients[exchange.bare.metadata.message_id]
             self.object_store.delete(exchange.bare.metadata.message_id)
 
 
@@ -230,9 +225,9 @@ class LinkGrid(PolledGrid):
         return self._state.online_nodes()
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        return list(filter(None, map(self._state.queue_message, messages)))
+        return [*map(self._state.queue_message, messages)]
 
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
+    def replies_to(self, message_ids: Iterable[str]) -> Iterator[Message]:
         return filter(None, map(self._state.take_reply, message_ids))
 
     def pause(self, seconds: float) -> None:
