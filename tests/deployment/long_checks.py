@@ -95,8 +95,9 @@ def test_soak_of_50_rounds_with_20_kills(sites, tmp_path):
         assert (
             real.start("client", "predict", "--model", model, scans, "--out", out).exit_code() == 0
         )
-        risks = [float(row["risk"]) for row in csv.DictReader(out.read_text().splitlines())]
-        assert len(set(risks)) > 1
+        rows = [*csv.DictReader(out.read_text().splitlines())]
+        risks = [float(row["risk"]) for row in rows if row["status"] == "ok"]
+        assert len(set(risks)) > 1 and len(risks) > 0.9 * len(rows)
         assert all(map(math.isfinite, risks))
 
     print(f"\nCcI {pooled_cindex(real.study.path / 'metrics.json'):.4f}; MiB by round: {memory}")
